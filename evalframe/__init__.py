@@ -1,0 +1,39 @@
+"""Distributed batch evaluation for speaker and language recognition."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from evalframe.errors import InputError
+from evalframe.version import __version__
+
+if TYPE_CHECKING:
+    from evalframe.corpus import init
+    from evalframe.exporting import export
+    from evalframe.metrics.figures import evaluate
+    from evalframe.results import Run, open_run
+    from evalframe.running import check, run
+    from evalframe.simulation import demo
+
+__all__ = ["InputError", "Run", "__version__", "check", "demo", "evaluate", "export", "init", "open_run", "run"]
+
+# Imported on first use, so that `evalframe --help` and `evaluate` do not wait for Dask.
+_MODULES = {
+    "Run": "results",
+    "check": "running",
+    "demo": "simulation",
+    "evaluate": "metrics.figures",
+    "export": "exporting",
+    "init": "corpus",
+    "open_run": "results",
+    "run": "running",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'evalframe' has no attribute '{name}'")
+    return getattr(import_module(f"evalframe.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,142 @@
+"""From a folder of recordings to a speaker-disjoint protocol."""
+
+import logging
+import os
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from evalframe.errors import InputError, counted, some
+from evalframe.formats.lists import read_folder
+
+log = logging.getLogger("evalframe")
+
+MIN_SPEAKERS = 6
+EVALUATION_SHARE = 0.4
+COHORT_SHARE = 0.25  # of the speakers who are not evaluated
+MAX_EVALUATION_SPEAKERS = 200
+MAX_ENROLMENT = 5
+MAX_TESTS_PER_SPEAKER = 50
+MAX_BACKGROUND = 5000
+MAX_COHORT = 200
+
+EXPERIMENT = """\
+[protocol]
+audio      = "manifest.tsv"
+enroll     = "enroll.tsv"
+trials     = "trials.tsv"
+background = "background.tsv"
+cohort     = "cohort.tsv"
+cost       = "sre06"
+
+[systems.svc]
+features = { kind = "mfcc", rate = 8000 }
+vectors  = { kind = "glds" }
+model    = { kind = "svc" }
+norm     = { kind = "t" }
+
+[systems.svr]
+features = { kind = "mfcc", rate = 8000 }
+vectors  = { kind = "glds" }
+model    = { kind = "epsilon-svr", epsilon = 0.1 }
+norm     = { kind = "t" }
+
+[fusions.sum]
+kind    = "sum"
+systems = ["svc", "svr"]
+"""
+
+
+def init(audio_dir: str | Path, *, out: str | Path, seed: int = 0) -> Path:
+    """Write lists and an experiment file for speaker/[session/]file audio, and return that file."""
+    folder, out = Path(audio_dir).expanduser().resolve(), Path(out).expanduser()
+    if not folder.is_dir():
+        raise InputError(f"{audio_dir} is not a folder.")
+    manifest = _manifest(folder)
+    prefix = os.path.relpath(folder, out.resolve()) if folder.is_relative_to(out.resolve().parent) else str(folder)
+    lists = {"manifest": manifest.with_columns(path=prefix + "/" + pl.col("path")), **_split(manifest, seed)}
+    contents = {out / f"{name}.tsv": table.write_csv(separator="\t").encode() for name, table in lists.items()}
+    contents[out / "experiment.toml"] = EXPERIMENT.encode()
+    if changed := [path.name for path, content in contents.items() if path.exists() and path.read_bytes() != content]:
+        raise InputError(f"{out} already has a different {some(changed)}. Choose another folder.")
+    out.mkdir(parents=True, exist_ok=True)
+    for path, content in contents.items():
+        path.write_bytes(content)
+    return out / "experiment.toml"
+
+
+def _manifest(folder: Path) -> pl.DataFrame:
+    """Folders above speaker/session/file, such as LibriSpeech's subsets, are passed over."""
+    table = read_folder(folder).with_columns(parts=pl.col("utt").str.split("/"))
+    if len(loose := table.filter(pl.col("speaker").is_null())):
+        raise InputError(f"{folder}: these files lie in no speaker's folder: {some(loose['path'].to_list())}.")
+    depth = table["parts"].list.len()
+    level = max(int(depth.min()) - 3, 0)  # type: ignore[arg-type]
+    # A download often wraps speaker/file audio in one more folder.
+    while table["parts"].list.get(level).n_unique() == 1 and (depth > level + 2).all():
+        level += 1
+    in_session = pl.col("parts").list.len() > level + 2
+    return table.select(
+        "utt",
+        "path",
+        speaker=pl.col("parts").list.get(level),
+        session=pl.when(in_session).then(pl.col("parts").list.head(level + 2).list.join("/")),
+    )
+
+
+def _split(manifest: pl.DataFrame, seed: int) -> dict[str, pl.DataFrame]:
+    random = np.random.default_rng(seed)
+    shuffled = manifest[random.permutation(len(manifest))].with_columns(unit=pl.coalesce("session", "utt"))
+    speakers = shuffled.group_by("speaker").agg(files=pl.len(), units=pl.col("unit").n_unique()).sort("speaker")
+    speakers = speakers[random.permutation(len(speakers))]
+    # Tests from the enrolment's own session flatter a system, so they are the last resort.
+    across_sessions = (speakers["units"] > 1).sum() >= 2
+    candidates = speakers.filter(pl.col("units" if across_sessions else "files") > 1)["speaker"]
+    if len(speakers) < MIN_SPEAKERS or len(candidates) < 2:
+        raise InputError(
+            f"A protocol needs {MIN_SPEAKERS} speakers, two of them with several files. Found "
+            f"{counted(len(speakers), 'speaker')}, {len(candidates)} with several: "
+            f"{some(speakers['speaker'].sort().to_list())}. "
+            "Give the folder that holds one folder per speaker."
+        )
+    if not across_sessions:
+        log.warning("Too few speakers have two sessions, so tests share the enrolment's, which lowers error rates.")
+        shuffled = shuffled.with_columns(unit="utt")
+
+    evaluated = candidates.head(int(np.clip(EVALUATION_SHARE * len(speakers), 2, MAX_EVALUATION_SPEAKERS)))
+    others = speakers["speaker"].filter(~speakers["speaker"].is_in(evaluated.implode()))
+    cohort_size = max(int(COHORT_SHARE * len(others)), 2)
+
+    def of(chosen: pl.Series) -> pl.DataFrame:
+        return shuffled.filter(pl.col("speaker").is_in(chosen.implode()))
+
+    enrolment, trials = _trials(of(evaluated))
+    return {
+        "enroll": enrolment,
+        "trials": trials,
+        "background": _spread(of(others[cohort_size:]), MAX_BACKGROUND),
+        "cohort": _spread(of(others[:cohort_size]), MAX_COHORT),
+    }
+
+
+def _turn() -> pl.Expr:
+    return pl.int_range(pl.len()).over("speaker")
+
+
+def _trials(files: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Each speaker enrols from one session, or from up to half of the files if there are no sessions."""
+    by_session = (pl.col("unit") == pl.col("session")).fill_null(False).all().over("speaker")
+    first_session = pl.col("unit") == pl.col("unit").first().over("speaker")
+    first_half = _turn() < (pl.len().over("speaker") // 2).clip(upper_bound=MAX_ENROLMENT)
+    files = files.with_columns(enrols=pl.when(by_session).then(first_session).otherwise(first_half))
+    enrolment = files.filter("enrols").filter(_turn() < MAX_ENROLMENT).select(model="speaker", utt="utt")
+    tests = files.filter(~pl.col("enrols")).filter(_turn() < MAX_TESTS_PER_SPEAKER).select("speaker", test="utt")
+    label = pl.when(pl.col("model") == pl.col("speaker")).then(pl.lit("target")).otherwise(pl.lit("nontarget"))
+    trials = enrolment.select("model").unique().join(tests, how="cross").select("model", "test", label=label)
+    return enrolment.sort("model", "utt"), trials.sort("model", "test")
+
+
+def _spread(files: pl.DataFrame, most: int) -> pl.DataFrame:
+    """At most so many files, taken from the speakers in turn."""
+    return files.sort(_turn(), maintain_order=True).head(most).select("utt", "speaker").sort("utt")

@@ -1,0 +1,1 @@
+"""The store and the scheduling of every stage. Only this package touches Dask and Zarr."""

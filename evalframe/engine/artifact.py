@@ -1,0 +1,153 @@
+"""Reading a finished artifact. Every read is checked against the completion manifest."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Condition
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from cachetools import LRUCache, cached
+
+from evalframe.engine.chunks import as_bytes, crc, decode_ids, unseal
+from evalframe.stage import Arrays
+
+MANIFEST = "manifest.json"
+TABLE = "table.zarr"
+CACHE_BYTES = 384 << 20  # the blocks that a process keeps loaded between tasks
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_caches: list[tuple[LRUCache, Condition]] = []
+
+
+class Damaged(Exception):
+    """Part of the artifact in `folder` is missing or is not what was written."""
+
+    @property
+    def folder(self) -> str:
+        return self.args[0]
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A reference to a stored result, small enough to send with every task.
+
+    Table arrays have one row per item and one chunk per block. A block's other arrays have any length.
+    """
+
+    folder: str
+    digest: str
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        return _manifest(self)
+
+    @property
+    def rows(self) -> int:
+        return self.manifest["rows"]
+
+    @property
+    def block_rows(self) -> int:
+        return self.manifest["block_rows"]
+
+    @property
+    def block_count(self) -> int:
+        return len(self.manifest["blocks"])
+
+    @property
+    def cpu_seconds(self) -> float:
+        return sum(record["cpu_seconds"] for record in self.manifest["blocks"])
+
+    @property
+    def unusable(self) -> dict[str, str]:
+        return {utt: why for record in self.manifest["blocks"] for utt, why in record["unusable"].items()}
+
+    def row_bytes(self, name: str) -> int:
+        stored = self.manifest["blocks"][0]["arrays"][name]
+        return int(np.prod(stored["shape"][1:])) * np.dtype(stored["dtype"]).itemsize
+
+    def read(self, name: str, blocks: Iterable[int] | None = None) -> np.ndarray:
+        """One array of some blocks, or of all, joined along its first axis."""
+        records = [self.manifest["blocks"][at] for at in (range(self.block_count) if blocks is None else blocks)]
+        parts = [record["arrays"][name] for record in records]
+        joined = np.empty((sum(part["shape"][0] for part in parts), *parts[0]["shape"][1:]), parts[0]["dtype"])
+        start = 0
+        for record, part in zip(records, parts, strict=True):
+            rows = joined[start : start + part["shape"][0]]
+            start += len(rows)
+            if rows.size:
+                self._read_into(as_bytes(rows), part["path"], record["objects"][part["path"]])
+        return joined
+
+    def arrays(self, blocks: Iterable[int] | None = None) -> Arrays:
+        blocks = None if blocks is None else list(blocks)
+        return {name: self.read(name, blocks) for name in self.manifest["blocks"][0]["arrays"]}
+
+    def shared(self, blocks: range | None = None) -> Arrays:
+        """Like `arrays`, but read once per process and not writable."""
+        return _shared(self, blocks)
+
+    def span(self, start: int, stop: int) -> tuple[Arrays, int]:
+        """The shared arrays of the blocks that hold rows `start` to `stop`, and the first row's place there."""
+        first, offset = divmod(start, self.block_rows)
+        return self.shared(range(first, -(-min(stop, self.rows) // self.block_rows))), offset
+
+    def take(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """The given rows of a table array."""
+        block_of, within = np.divmod(rows, self.block_rows)
+        stored = self.manifest["blocks"][0]["arrays"][name]
+        taken = np.empty((len(rows), *stored["shape"][1:]), stored["dtype"])
+        for block in np.unique(block_of).tolist():
+            here = block_of == block
+            taken[here] = self.shared(range(block, block + 1))[name][within[here]]
+        return taken
+
+    def ids(self, name: str) -> list[str]:
+        objects = self.manifest["metadata"]["objects"]
+        parts = []
+        for path in (f"{TABLE}/{name}/zarr.json", f"{TABLE}/{name}/c/0"):
+            parts.append(np.empty(objects[path]["checked"], np.uint8))
+            self._read_into(parts[-1], path, objects[path])
+        return decode_ids(parts[0].tobytes(), parts[1].tobytes())
+
+    def _read_into(self, target: np.ndarray, path: str, stored: dict[str, int]) -> None:
+        try:
+            with Path(self.folder, path).open("rb") as file:
+                size = file.readinto(target.data)
+        except FileNotFoundError:
+            raise Damaged(self.folder) from None
+        if size != len(target) or crc(target) != stored["crc32c"]:
+            raise Damaged(self.folder)
+
+
+def _size(arrays: Arrays) -> int:
+    # Even a value past the budget has to stay, or every task would read it again.
+    return min(sum(array.nbytes for array in arrays.values()), CACHE_BYTES // 2)
+
+
+def cached_per_process(cache: LRUCache) -> Callable[[Function], Function]:
+    """Cache a loader until the run ends. Threads that want the same value wait for one of them to load it."""
+    _caches.append((cache, condition := Condition()))
+    return cast("Callable[[Function], Function]", cached(cache, condition=condition))
+
+
+def forget_loaded() -> None:
+    for cache, condition in _caches:
+        with condition:
+            cache.clear()
+
+
+@cached_per_process(LRUCache(512))
+def _manifest(artifact: Artifact) -> dict[str, Any]:
+    manifest = unseal(Path(artifact.folder, MANIFEST))
+    if manifest is None or manifest["digest"] != artifact.digest:
+        raise Damaged(artifact.folder)
+    return manifest
+
+
+@cached_per_process(LRUCache(CACHE_BYTES, _size))
+def _shared(artifact: Artifact, blocks: range | None) -> Arrays:
+    arrays = artifact.arrays(blocks)
+    for array in arrays.values():
+        array.flags.writeable = False
+    return arrays

@@ -1,0 +1,92 @@
+"""The bytes of the store: Zarr 3 metadata and chunks, and the store's own checksummed JSON.
+
+A chunk is the array's little-endian bytes followed by their CRC-32C, which are Zarr's `bytes` and
+`crc32c` codecs. They are read here and not through zarr, which takes a missing chunk for a valid one.
+"""
+
+import json
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import google_crc32c
+import numpy as np
+
+CRC_BYTES = 4
+
+
+@dataclass(frozen=True)
+class ArraySpec:
+    shape: tuple[int, ...]
+    chunks: tuple[int, ...]
+    dtype: str
+    dimensions: Sequence[str] | None = None
+
+
+def as_bytes(array: np.ndarray) -> np.ndarray:
+    return array.reshape(-1).view(np.uint8)
+
+
+def crc(data: bytes | np.ndarray) -> int:
+    return google_crc32c.value(data)
+
+
+def chunk_name(leading_index: int, dimensions: int) -> str:
+    return "/".join(["c", str(leading_index), *"0" * (dimensions - 1)])
+
+
+def zarr_objects(arrays: Mapping[str, ArraySpec], ids: Mapping[str, Sequence[str]]) -> dict[str, bytes]:
+    """The metadata of a group of arrays, and the whole of its `ids` coordinates, by path."""
+    import zarr
+    from zarr.codecs import Crc32cCodec
+
+    objects: dict[str, Any] = {}
+    group = zarr.create_group(objects)
+    checksum = [Crc32cCodec()]
+    for name, spec in arrays.items():
+        fill = np.nan if np.dtype(spec.dtype).kind == "f" else None
+        group.create_array(
+            name,
+            shape=spec.shape,
+            chunks=tuple(max(size, 1) for size in spec.chunks),
+            dtype=spec.dtype,
+            compressors=checksum,
+            fill_value=fill,
+            dimension_names=spec.dimensions,
+        )
+    for name, values in ids.items():
+        shape = (len(values),)
+        coordinate = group.create_array(
+            name, shape=shape, chunks=shape, dtype=str, compressors=checksum, dimension_names=[name]
+        )
+        coordinate.with_config({"write_empty_chunks": True})[:] = np.array(values, np.dtypes.StringDType())
+    if ids:
+        with warnings.catch_warnings(action="ignore"):  # xarray wants it, though the format does not define it
+            zarr.consolidate_metadata(objects)
+    return {path: buffer.to_bytes() for path, buffer in objects.items()}
+
+
+def decode_ids(metadata: bytes, chunk: bytes) -> list[str]:
+    import zarr
+    from zarr.buffer.cpu import Buffer
+
+    buffer = Buffer.from_bytes
+    return zarr.open_array({"zarr.json": buffer(metadata), "c/0": buffer(chunk)})[:].tolist()  # type: ignore[union-attr]
+
+
+def seal(content: Any) -> bytes:
+    """JSON that carries the checksum of its content."""
+    text = json.dumps(content, separators=(",", ":"))
+    return f'{{"crc32c":{crc(text.encode())},"content":{text}}}'.encode()
+
+
+def unseal(path: Path) -> Any:
+    """A sealed file's content, or None if it is missing or damaged."""
+    try:
+        sealed = path.read_bytes()
+        content = json.loads(sealed)["content"]
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None
+    return content if seal(content) == sealed else None

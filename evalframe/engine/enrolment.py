@@ -1,0 +1,120 @@
+"""The background's Gram matrix, and blocks of models trained against it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations_with_replacement
+
+import numpy as np
+import polars as pl
+from cachetools import LRUCache
+
+from evalframe.engine.artifact import Artifact, cached_per_process
+from evalframe.engine.shapes import Engine, Recipe
+from evalframe.engine.store import Block, Grid
+from evalframe.errors import InputError
+from evalframe.models.background import Background
+from evalframe.stage import Model, Target
+
+MODELS_PER_BLOCK = 32
+GRAM_TILE_ROWS = 1024
+MAX_GRAM_ROWS = 12_000  # 576 MB in every worker; past this, solutions are checked without a Gram matrix
+
+
+@dataclass(frozen=True)
+class StoredBackground:
+    vectors: Artifact | None = None
+    gram: Artifact | None = None
+
+    def open(self) -> Background:
+        load_vectors = partial(_whole_vectors, self.vectors) if self.vectors else partial(np.empty, (0, 0))
+        if self.vectors and self.gram:
+            return Background(load_vectors, partial(_whole_gram, self.gram, self.vectors.rows))
+        return Background(load_vectors)
+
+
+def prepare_background(engine: Engine, model: Model, vectors: Artifact) -> StoredBackground:
+    with_gram = model.needs_gram and vectors.rows <= MAX_GRAM_ROWS
+    needed = vectors.rows * (vectors.row_bytes("vectors") + with_gram * 4 * vectors.rows)
+    if needed > 0.7 * engine.scheduler.worker_memory:
+        raise InputError(
+            f"The background takes {needed / 1e9:.2f} GB, which must fit in 70% of a worker's "
+            f"{engine.scheduler.worker_memory / 1e9:.2f} GB. Give workers more memory, or shorten the list."
+        )
+    if not with_gram:
+        return StoredBackground(vectors)
+    blocks = [partial(_gram_tile, vectors, *tile) for tile in _gram_tiles(vectors.rows)]
+    return StoredBackground(vectors, *engine.map(Recipe("gram", [vectors], Grid("tile", len(blocks)), blocks)))
+
+
+def _gram_tiles(rows: int) -> list[tuple[slice, slice]]:
+    return list(combinations_with_replacement(Grid.even("utt", rows, GRAM_TILE_ROWS).slices(), 2))
+
+
+def _gram_tile(vectors: Artifact, rows: slice, columns: slice) -> Block:
+    whole = _whole_vectors(vectors)
+    return Block(other={"products": whole[rows] @ whole[columns].T})
+
+
+@cached_per_process(LRUCache(1))
+def _whole_vectors(vectors: Artifact) -> np.ndarray:
+    return vectors.read("vectors")
+
+
+@cached_per_process(LRUCache(1))
+def _whole_gram(tiles: Artifact, size: int) -> np.ndarray:
+    gram = np.empty((size, size), np.float32)
+    for block, (rows, columns) in enumerate(_gram_tiles(size)):
+        gram[rows, columns] = tile = tiles.read("products", [block])
+        gram[columns, rows] = tile.T
+    return gram
+
+
+def same_speaker(models: pl.DataFrame, others: pl.DataFrame) -> np.ndarray:
+    """Sorted (model number, row of `others`) pairs that share a speaker or an utterance."""
+    numbered = models.with_columns(number=pl.col("model").rank("dense") - 1)
+    others = others.select("utt", "speaker").with_row_index("row")
+    pairs = [
+        numbered.select("number", on).unique().join(others, on=on).select("number", "row") for on in ("utt", "speaker")
+    ]
+    return pl.concat(pairs).unique().sort("number", "row").to_numpy(order="c").astype(np.int64)
+
+
+def enroll(
+    engine: Engine,
+    model: Model,
+    enrolment: pl.DataFrame,
+    vectors: Artifact,
+    background: StoredBackground,
+    excluded: np.ndarray | None = None,
+) -> Artifact:
+    """Train the models of a list in sorted order. `vectors` holds its distinct utterances in sorted order.
+
+    `excluded` pairs model numbers with background rows that must not be their negatives.
+    """
+    rows = enrolment.select("model", row=pl.col("utt").rank("dense") - 1).sort("model", "row")
+    by_model = rows.group_by("model", maintain_order=True).agg("row")
+    names, members = by_model["model"].to_list(), by_model["row"].to_list()
+    excluded = np.empty((0, 2), np.int64) if excluded is None else excluded
+    left_out = np.split(excluded[:, 1], excluded[:, 0].searchsorted(np.arange(1, len(names))))
+    grid = Grid("model", len(names), min(MODELS_PER_BLOCK, len(names)))
+    blocks = [
+        partial(_enroll_block, model, vectors, background, names[some], members[some], left_out[some])
+        for some in grid.slices()
+    ]
+    return engine.map(
+        Recipe("models", [model, vectors, background, members, excluded], grid, blocks, {"model": names})
+    )[0]
+
+
+def _enroll_block(
+    model: Model,
+    vectors: Artifact,
+    background: StoredBackground,
+    names: Sequence[str],
+    members: Sequence[list[int]],
+    excluded: Sequence[np.ndarray],
+) -> Block:
+    taken = np.split(vectors.take("vectors", np.concatenate(members)), np.cumsum([len(rows) for rows in members])[:-1])
+    targets = [Target(*target) for target in zip(names, taken, excluded, strict=True)]
+    return Block(*model.enroll(targets, background.open()))

@@ -1,0 +1,154 @@
+"""Columns of scores: the tiled scorer, normalization and fusion."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+
+from evalframe.engine.artifact import Artifact
+from evalframe.engine.enrolment import StoredBackground
+from evalframe.engine.shapes import Engine, Recipe
+from evalframe.engine.store import Block, Grid
+from evalframe.engine.trials import TILE, StoredTrials, name_trials
+from evalframe.engine.vectors import grouped
+from evalframe.errors import InputError, some, some_of
+from evalframe.scores.fusion import Fusion
+from evalframe.scores.normalization import Moments
+from evalframe.stage import Arrays, Model
+
+DENSE_SHARE = 1 / 32  # gathering a trial costs about as much as 32 cells of a matrix product
+PANEL_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Models against tests. A tile's shape depends on the two tables alone, and so do its scores' bits."""
+
+    model: Model
+    models: Artifact
+    tests: Artifact
+    background: StoredBackground
+
+    def _panels(self, model_start: int, test_start: int, size: int) -> tuple[Arrays, np.ndarray]:
+        tests, offset = self.tests.span(test_start, test_start + size)
+        return self.models.span(model_start, model_start + size)[0], tests["vectors"][offset : offset + size]
+
+    def tile(self, model_start: int, test_start: int) -> np.ndarray:
+        return self.model.score(*self._panels(model_start, test_start, TILE), self.background.open())
+
+    def trials(self, model: np.ndarray, test: np.ndarray, gather: bool) -> np.ndarray:
+        """Scores picked from whole tiles, or gathered one by one from panels as large as memory allows."""
+        size = TILE * max(PANEL_BYTES // (TILE * self.tests.row_bytes("vectors")), 1) if gather else TILE
+        test_panels = -(-self.tests.rows // size)
+        scores = np.empty(len(model))
+        for panel, here in grouped((model // size).astype(np.int64) * test_panels + test // size):
+            model_start, test_start = (size * index for index in divmod(panel, test_panels))
+            rows = model[here] - model_start, test[here] - test_start
+            if gather:
+                scores[here] = self.model.score_pairs(*self._panels(model_start, test_start, size), *rows)
+            else:
+                scores[here] = self.tile(model_start, test_start)[rows]
+        return scores
+
+
+def score_trials(engine: Engine, scorer: Scorer, trials: StoredTrials) -> Artifact:
+    sparse = trials.grid.rows < DENSE_SHARE * len(trials.models) * len(trials.tests)
+    gather = sparse and scorer.model.scores_pairs
+    return _column(engine, "scores", [scorer, gather], trials, partial(_raw_scores, scorer, gather, trials.pairs))
+
+
+def _raw_scores(scorer: Scorer, gather: bool, pairs: Artifact, block: int) -> np.ndarray:
+    return scorer.trials(pairs.read("model", [block]), pairs.read("test", [block]), gather)
+
+
+def model_statistics(engine: Engine, scorer: Scorer, names: Sequence[str], skipped: np.ndarray) -> Artifact:
+    """Each model's mean and deviation over the scorer's tests, without the `skipped` (model, test) pairs."""
+    grid = Grid("model", len(names), min(TILE, len(names)))
+    blocks = [partial(_per_model, scorer, rows.start, names[rows], skipped) for rows in grid.slices()]
+    return engine.map(Recipe("z-statistics", [scorer, skipped], grid, blocks, {"model": names}))[0]
+
+
+def _per_model(scorer: Scorer, model_start: int, names: Sequence[str], skipped: np.ndarray) -> Block:
+    def of_tile(test_start: int) -> Moments:
+        scores = scorer.tile(model_start, test_start)
+        cells = skipped - (model_start, test_start)
+        counted = np.ones(scores.shape, bool)
+        counted[tuple(cells[((cells >= 0) & (cells < TILE)).all(axis=1)].T)] = False
+        return Moments.of_rows(scores, counted)
+
+    return _statistics(reduce(Moments.merge, map(of_tile, range(0, scorer.tests.rows, TILE))), names, "models")
+
+
+def test_statistics(engine: Engine, scorer: Scorer, names: Sequence[str], per_model: Artifact | None) -> Artifact:
+    """Each test's mean and deviation over the scorer's models, whose scores `per_model` standardizes first."""
+    grid = Grid("test", len(names), min(TILE, len(names)))
+    blocks = [partial(_per_test, scorer, rows.start, names[rows], per_model) for rows in grid.slices()]
+    return engine.map(Recipe("t-statistics", [scorer, per_model], grid, blocks, {"test": names}))[0]
+
+
+def _per_test(scorer: Scorer, test_start: int, names: Sequence[str], per_model: Artifact | None) -> Block:
+    def of_tile(model_start: int) -> Moments:
+        scores = scorer.tile(model_start, test_start).T
+        if per_model:
+            scores = _standardized(scores, per_model, slice(model_start, model_start + TILE))
+        return Moments.of_rows(scores)
+
+    return _statistics(reduce(Moments.merge, map(of_tile, range(0, scorer.models.rows, TILE))), names, "tests")
+
+
+def _statistics(moments: Moments, names: Sequence[str], what: str) -> Block:
+    if (flat := ~(moments.deviation > 0)).any():
+        raise InputError(
+            f"The cohort scores of these {what} are all equal or not finite, so they cannot be normalized: "
+            f"{some_of(names, flat)}. Use a cohort of several different speakers."
+        )
+    return Block({"mean": moments.mean, "deviation": moments.deviation})
+
+
+def _standardized(scores: np.ndarray, statistics: Artifact, rows: np.ndarray | slice) -> np.ndarray:
+    arrays = statistics.shared()
+    return (scores - arrays["mean"][rows]) / arrays["deviation"][rows]
+
+
+def normalize(engine: Engine, scores: Artifact, trials: StoredTrials, by: dict[str, Artifact]) -> Artifact:
+    """Standardize by the statistics of each trial's `model`, `test` or both, in the order given."""
+    steps = list(by.items())
+    return _column(engine, "normalized", [scores, steps], trials, partial(_normalized, scores, trials.pairs, steps))
+
+
+def _normalized(scores: Artifact, pairs: Artifact, steps: Sequence[tuple[str, Artifact]], block: int) -> np.ndarray:
+    values = scores.read("score", [block])
+    for side, statistics in steps:
+        values = _standardized(values, statistics, pairs.read(side, [block]))
+    return values
+
+
+def fuse(engine: Engine, fusion: Fusion, columns: Sequence[Artifact], trials: StoredTrials) -> Artifact:
+    return _column(engine, "fused", [fusion, columns], trials, partial(_fused, fusion, columns))
+
+
+def _fused(fusion: Fusion, columns: Sequence[Artifact], block: int) -> np.ndarray:
+    return fusion.fuse(read_columns(columns, block))
+
+
+def read_columns(columns: Sequence[Artifact], block: int) -> np.ndarray:
+    return np.stack([column.read("score", [block]) for column in columns])
+
+
+def _column(
+    engine: Engine, kind: str, inputs: object, trials: StoredTrials, make: Callable[[int], np.ndarray]
+) -> Artifact:
+    blocks = [partial(_finite_scores, kind, trials.pairs, make, block) for block in range(trials.pairs.block_count)]
+    return engine.map(Recipe(kind, [inputs, trials.pairs], trials.grid, blocks))[0]
+
+
+def _finite_scores(kind: str, pairs: Artifact, make: Callable[[int], np.ndarray], block: int) -> Block:
+    with np.errstate(all="ignore"):
+        scores = make(block).astype(np.float32)
+    if len(faulty := np.flatnonzero(~np.isfinite(scores))):
+        names = some(name_trials(pairs, block, faulty[:99]), len(faulty))
+        raise InputError(
+            f"The '{kind}' stage gave non-finite scores for: {names}. Scale the vectors or the kernel down."
+        )
+    return Block({"score": scores})

@@ -1,0 +1,183 @@
+"""The shapes of work that the engine knows: map over blocks, reduce, and fit by repeated reductions.
+
+Enrolment is a map over blocks of models. Each shape ends in an artifact, and computes only the blocks
+that the store lacks.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from evalframe.engine import store
+from evalframe.engine.artifact import Artifact, Damaged, forget_loaded
+from evalframe.engine.scheduler import Scheduler, task
+from evalframe.engine.store import Block, Grid
+from evalframe.errors import InputError
+from evalframe.stage import Arrays, Batch, Trained
+
+MAX_REPAIRS = 3
+MAX_PASSES = 10_000
+
+Value = TypeVar("Value")
+
+
+class Progress(Protocol):
+    def begin(self, label: str, tasks: int) -> Callable[[], None]:
+        """Announce tasks of a stage, and return what to call as each ends."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """An artifact to make. `inputs` must cover all that its blocks depend on: their hash is its key."""
+
+    kind: str
+    inputs: Any
+    grid: Grid = field(default_factory=Grid)
+    blocks: Sequence[Callable[[], Block]] = ()
+    ids: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+
+class Engine:
+    """Work is booked to `owner`, the system that it is done for."""
+
+    def __init__(self, root: Path, scheduler: Scheduler, progress: Progress) -> None:
+        self.root = root
+        self.scheduler = scheduler
+        self.owner = ""
+        self._progress = progress
+        self._finished: dict[Path, Artifact] = {}
+        self._computed: set[Path] = set()
+        self._used: dict[str, dict[Path, str]] = {}
+
+    def map(self, *recipes: Recipe, here: bool = False) -> list[Artifact]:
+        """Make artifacts block by block, in one graph; or `here`, if this process holds their data."""
+        folders = [self._folder(recipe) for recipe in recipes]
+        unfinished = {at: recipe for at, recipe in zip(folders, recipes, strict=True) if not self._find(at)}
+        calls = [
+            partial(_make_block, folder, index, recipe.grid, recipe.blocks[index])
+            for folder, recipe in unfinished.items()
+            for index in store.missing_blocks(folder, len(recipe.blocks))
+        ]
+        if here:
+            for call in calls:
+                call()
+        elif calls:
+            tasks = [task(recipes[0].kind, call) for call in calls]
+            self.scheduler.run(tasks, tasks, self._begin(recipes[0].kind, len(tasks)))
+        for folder, recipe in unfinished.items():
+            self._finish(folder, recipe)
+        return [self._finished[folder] for folder in folders]
+
+    def reduce(
+        self,
+        kind: str,
+        inputs: Any,
+        parts: Sequence[Callable[[], Value]],
+        merge: Callable[[Value, Value], Value],
+        finish: Callable[[Value], Arrays] | None = None,
+    ) -> Artifact:
+        """Merge the parts' results pairwise. The tree is fixed, so rounding does not depend on the workers."""
+        recipe = Recipe(kind, inputs)
+        folder = self._folder(recipe)
+        if not self._find(folder):
+            if store.missing_blocks(folder, 1):
+                leaves = level = [task(kind, partial(_timed, part)) for part in parts]
+                while len(level) > 1:
+                    pairs = zip(level[::2], level[1::2], strict=False)
+                    merged = [task(f"{kind} merge", partial(_timed, merge), *pair) for pair in pairs]
+                    level = merged + level[2 * len(merged) :]
+                last = task(f"{kind} finish", partial(_store_reduction, folder, finish), level[0])
+                self.scheduler.run([last], [*leaves, last], self._begin(kind, len(leaves) + 1))
+            self._finish(folder, recipe)
+        return self._finished[folder]
+
+    def fit(self, stage: Trained, inputs: Any, batches: Sequence[Callable[[], Batch]]) -> Artifact:
+        """Train a stage, and return its last state. Every pass is an artifact, and so a checkpoint."""
+        state = None
+        for _ in range(MAX_PASSES):
+            parts = [partial(_accumulate, stage, state, batch) for batch in batches]
+            update = partial(_update, stage, state)
+            state = self.reduce(f"{stage.kind}-training", [stage, inputs, state], parts, stage.merge, update)
+            if state.read("_done")[0]:
+                return state
+        raise RuntimeError(f"The stage '{stage.kind}' did not end within {MAX_PASSES:,} passes.")
+
+    def repairing(self, work: Callable[[], Value]) -> Value:
+        """Do `work`, and again whenever it meets damage. All that is intact is reused."""
+        repairs: Counter[str] = Counter()
+        while True:
+            try:
+                return work()
+            except Damaged as damage:
+                repairs[damage.folder] += 1
+                if repairs[damage.folder] > MAX_REPAIRS:
+                    raise OSError(f"{damage.folder} does not read back as written. Check the disk.") from damage
+                store.withdraw_damage(Path(damage.folder))
+                self._finished.clear()
+                self._used.clear()
+                forget_loaded()
+
+    def stage_counts(self) -> dict[str, int]:
+        computed = len(self._computed & self._finished.keys())
+        return {"computed": computed, "reused": len(self._finished) - computed}
+
+    def cpu_seconds(self, owner: str) -> dict[str, float]:
+        """What each stage of a system cost when it was first computed."""
+        seconds: dict[str, float] = {}
+        for folder, kind in self._used.get(owner, {}).items():
+            seconds[kind] = round(seconds.get(kind, 0) + self._finished[folder].cpu_seconds, 3)
+        return seconds
+
+    def _folder(self, recipe: Recipe) -> Path:
+        folder = self.root / f"{recipe.kind}-{store.fingerprint([recipe.inputs, recipe.grid, recipe.ids])}"
+        self._used.setdefault(self.owner, {})[folder] = recipe.kind
+        return folder
+
+    def _find(self, folder: Path) -> bool:
+        if folder not in self._finished and (artifact := store.finished(folder)):
+            self._finished[folder] = artifact
+        return folder in self._finished
+
+    def _finish(self, folder: Path, recipe: Recipe) -> None:
+        self._finished[folder] = store.finish(folder, recipe.grid, recipe.ids)
+        self._computed.add(folder)
+
+    def _begin(self, kind: str, tasks: int) -> Callable[[], None]:
+        return self._progress.begin(f"{self.owner} {kind}".strip(), tasks)
+
+
+def trained_state(state: Artifact) -> Arrays:
+    return {name: array for name, array in state.shared().items() if name != "_done"}
+
+
+def _timed(function: Callable[..., Value], *inputs: tuple[Any, float]) -> tuple[Value, float]:
+    """A result, and the processor time that it and its inputs took."""
+    start = time.thread_time()
+    result = function(*(value for value, _ in inputs))
+    return result, time.thread_time() - start + sum(seconds for _, seconds in inputs)
+
+
+def _make_block(folder: Path, index: int, grid: Grid, make: Callable[[], Block]) -> None:
+    store.write_block(folder, index, grid, *_timed(make))
+
+
+def _store_reduction(folder: Path, finish: Callable[[Any], Arrays] | None, merged: tuple[Any, float]) -> None:
+    arrays, seconds = _timed(finish, merged) if finish else merged
+    store.write_block(folder, 0, Grid(), Block(other=arrays), seconds)
+
+
+def _accumulate(stage: Trained, state: Artifact | None, batch: Callable[[], Batch]) -> Arrays:
+    return stage.accumulate(trained_state(state) if state else stage.start(), batch())
+
+
+def _update(stage: Trained, state: Artifact | None, statistics: Arrays) -> Arrays:
+    arrays, done = stage.update(trained_state(state) if state else stage.start(), statistics)
+    if faulty := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
+        raise InputError(f"Training the stage '{stage.kind}' gave non-finite values in '{faulty[0]}'.")
+    return arrays | {"_done": np.array([done])}

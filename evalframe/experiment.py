@@ -1,0 +1,193 @@
+"""Experiment files: their schema, and how they are read, overridden and checked."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, Field, PlainValidator, ValidationError, ValidationInfo, model_validator
+
+import evalframe.frontend.mfcc
+import evalframe.models.svm
+import evalframe.vectors.glds
+import evalframe.vectors.nap
+import evalframe.vectors.scaling  # noqa: F401 (importing a stage registers it)
+from evalframe.errors import InputError, suggestion
+from evalframe.formats.tables import read_text
+from evalframe.metrics.costs import Cost
+from evalframe.scores.fusion import Fusion
+from evalframe.scores.normalization import Norm
+from evalframe.stage import REGISTRY, Extractor, FrontEnd, Model, Settings, Stage, Transform, UserPath
+from evalframe.vectors.file import VectorFiles
+
+SettingsType = TypeVar("SettingsType", bound=Settings)
+
+
+def _stage(slot: str, value: Any, info: ValidationInfo) -> Stage:
+    settings = {"kind": value} if isinstance(value, str) else value
+    known = REGISTRY[slot]
+    if not isinstance(settings, Mapping) or "kind" not in settings:
+        raise ValueError(f"needs a kind. Known: {', '.join(known)}.")
+    kind = str(settings["kind"]).lower()
+    if kind not in known:
+        raise ValueError(f"unknown kind '{kind}'. {suggestion(kind, known)}")
+    rest = {key: setting for key, setting in settings.items() if key != "kind"}
+    return known[kind].model_validate(rest, context=info.context)
+
+
+def _slot(slot: str) -> PlainValidator:
+    return PlainValidator(partial(_stage, slot))
+
+
+def _plain_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w+-]{0,99}", name):
+        raise ValueError("a name is up to 100 letters, digits, '_', '+' and '-', since it names files")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_plain_name)]
+
+
+class Lists(Settings):
+    enroll: UserPath | None = None
+    background: UserPath | None = None
+    cohort: UserPath | None = None
+    t_cohort: UserPath | None = None
+    z_cohort: UserPath | None = None
+
+    def overridden_by(self, other: "Lists") -> Self:
+        """These settings with the ones that `other` gives. Its `cohort` replaces both kinds of cohort."""
+        changes = dict.fromkeys(("t_cohort", "z_cohort")) if other.cohort else {}
+        shared = other.model_fields_set & type(self).model_fields.keys()
+        return self.model_copy(update=changes | {name: getattr(other, name) for name in shared})
+
+
+class Protocol(Lists):
+    audio: UserPath | None = None
+    trials: UserPath | None = None
+    where: str | None = None
+    cost: Cost = Cost()
+    task: Literal["speaker"] = "speaker"
+
+
+class System(Lists):
+    features: Annotated[FrontEnd, _slot("features")] | None = None
+    vectors: Annotated[Extractor | VectorFiles, _slot("vectors")]
+    transforms: tuple[Annotated[Transform, _slot("transforms")], ...] = ()
+    model: Annotated[Model, _slot("model")]
+    norm: Annotated[Norm, _slot("norm")] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_default_stages(cls, value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            return value
+        value = {"vectors": "glds", "model": "svc", **value}
+        if not (isinstance(value["vectors"], Mapping) and str(value["vectors"].get("kind")).lower() == "file"):
+            return {"features": "mfcc", **value}
+        if "features" in value:
+            raise ValueError("vectors from a file take no features")
+        return value
+
+    def describe(self) -> dict[str, Any]:
+        """Every stage's resolved settings, under the dotted keys that `--override` takes."""
+        stages: dict[str, Stage | None] = {"features": self.features, "vectors": self.vectors}
+        stages |= {f"transforms.{position}": stage for position, stage in enumerate(self.transforms)}
+        return {
+            f"{slot}.{key}": value
+            for slot, stage in {**stages, "model": self.model, "norm": self.norm}.items()
+            if stage
+            for key, value in {"kind": stage.kind, **stage.model_dump(mode="json")}.items()
+        }
+
+
+class Experiment(Settings):
+    protocol: Protocol = Protocol()
+    sets: dict[Name, Protocol] = Field(default_factory=dict)
+    systems: dict[Name, System]
+    fusions: dict[Name, Annotated[Fusion, _slot("fusions")]] = Field(default_factory=dict)
+    drop_unusable: bool = False
+
+    def trial_sets(self) -> dict[str | None, Protocol]:
+        """Each set's whole protocol. The list in [protocol] is the set with no name."""
+        sets: dict[str | None, Protocol] = {None: self.protocol} if self.protocol.trials or not self.sets else {}
+        return sets | {name: self.protocol.overridden_by(changes) for name, changes in self.sets.items()}
+
+    @model_validator(mode="after")
+    def _names_resolve(self) -> Self:
+        if not self.systems:
+            raise ValueError("there is no system; add a table such as [systems.glds]")
+        known = list(self.systems)
+        for name, fusion in self.fusions.items():
+            if name in known:
+                raise ValueError(f"'{name}' names both a system and a fusion")
+            for member in fusion.systems:
+                if member not in known:
+                    raise ValueError(f"fusions.{name}: no system '{member}'. {suggestion(member, known)}")
+            if len(set(fusion.systems)) < len(fusion.systems):
+                raise ValueError(f"fusions.{name} lists a system twice")
+            known.append(name)
+        return self
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from error
+
+
+def validate(cls: type[SettingsType], data: Mapping[str, Any], path: Path | None) -> SettingsType:
+    """Settings from a file's contents, or InputError with every fault. Paths are relative to the file."""
+    try:
+        return cls.model_validate(data, context={"folder": path.absolute().parent if path else Path.cwd()})
+    except ValidationError as error:
+        problems = []
+        for fault in error.errors():
+            key = ".".join(str(part) for part in fault["loc"] if part != "[key]")
+            message = fault["msg"].removeprefix("Value error, ").rstrip(".")
+            parts = (path, key, message if message.endswith("?") else f"{message}.")
+            problems.append(": ".join(str(part) for part in parts if part))
+        raise InputError(*problems) from None
+
+
+def load_experiment(source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Experiment:
+    path = None if isinstance(source, Mapping) else Path(source)
+    data = dict(source) if isinstance(source, Mapping) else read_toml(Path(source))
+    for key, value in (overrides or {}).items():
+        parts = key.split(".")
+        if parts[0] not in Experiment.model_fields:
+            if parts[0] not in (systems := data.get("systems", {})):
+                known = [*systems, *Experiment.model_fields]
+                raise InputError(f"Override {key}: no system '{parts[0]}'. {suggestion(parts[0], known)}")
+            parts.insert(0, "systems")
+        data = _replaced(data, parts, value, key)
+    return validate(Experiment, data, path)
+
+
+def _replaced(container: Any, parts: list[str], value: Any, key: str) -> Any:
+    """A copy with one nested value replaced."""
+    if not parts:
+        return value
+    first, *rest = parts
+    if isinstance(container, list | tuple):
+        if not first.isdecimal() or int(first) >= len(container):
+            raise InputError(f"Override {key}: '{first}' is no position in a list of {len(container)}, from 0.")
+        at = int(first)
+        return [*container[:at], _replaced(container[at], rest, value, key), *container[at + 1 :]]
+    if not isinstance(container, Mapping):
+        container = {"kind": container}
+    return {**container, first: _replaced(container.get(first, {}), rest, value, key)}
+
+
+def parse_override(text: str) -> tuple[str, Any]:
+    """KEY=VALUE, where the value is TOML or else plain text."""
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"An override is KEY=VALUE, such as glds.model.C=1, not '{text}'.")
+    try:
+        return key.strip(), tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key.strip(), value.strip()

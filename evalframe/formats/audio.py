@@ -1,0 +1,121 @@
+"""Audio files: whatever libsndfile reads (WAV, FLAC, Ogg, MP3, SPHERE), and shorten SPHERE through desphere."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import desphere
+import numpy as np
+import soundfile
+import soxr
+
+from evalframe.errors import UnusableUtterance
+
+EXTENSIONS = {".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".sph"}
+SPHERE_MAGIC = b"NIST_1A"
+SPHERE_HEADER_BYTES = 1 << 14
+END_SLACK_SECONDS = 0.5  # segment lists round their times; Kaldi allows as much
+
+
+@dataclass(frozen=True)
+class Recording:
+    """One channel of a stretch of a file. Channels count from 1, and times are in seconds."""
+
+    path: str
+    channel: int | None = None
+    start: float | None = None
+    end: float | None = None
+
+
+@dataclass(frozen=True)
+class Probe:
+    rate: int
+    seconds: float
+    size: int
+    modified_ns: int
+
+
+def probe(recording: Recording) -> Probe:
+    """Check from the file's header alone that the recording exists."""
+    try:
+        with _decoding(recording), open(recording.path, "rb", buffering=0) as file:  # noqa: PTH123
+            status = os.fstat(file.fileno())
+            if header := _shorten_header(file):
+                rate, channels, frames = header.sample_rate, header.channel_count, header.sample_count
+            else:
+                with soundfile.SoundFile(recording.path) as sound:
+                    rate, channels, frames = sound.samplerate, sound.channels, sound.frames
+    except OSError as error:
+        raise UnusableUtterance(f"{recording.path}: {error.strerror}") from error
+    _, first, stop = _extent(recording, rate, channels, frames)
+    return Probe(rate, (stop - first) / rate, status.st_size, status.st_mtime_ns)
+
+
+def read(recording: Recording, rate: int | None = None) -> np.ndarray:
+    """Float32 samples between -1 and 1, resampled to `rate` if one is given."""
+    with _decoding(recording), open(recording.path, "rb", buffering=0) as file:  # noqa: PTH123
+        source: str | io.BytesIO = recording.path
+        if _shorten_header(file):
+            source = io.BytesIO(_shorten_as_wav(recording.path, os.fstat(file.fileno()).st_mtime_ns))
+        with soundfile.SoundFile(source) as sound:
+            own_rate = sound.samplerate
+            column, first, stop = _extent(recording, own_rate, sound.channels, sound.frames)
+            if first:
+                sound.seek(first)
+            samples = sound.read(stop - first, dtype="float32", always_2d=True)
+    if len(samples) < stop - first - END_SLACK_SECONDS * own_rate:
+        raise UnusableUtterance(f"{recording.path} ends {len(samples) / own_rate:.1f} s in: it is cut short")
+    samples = np.ascontiguousarray(samples[:, column])
+    return samples if rate in (None, own_rate) else soxr.resample(samples, own_rate, rate)
+
+
+@contextmanager
+def _decoding(recording: Recording) -> Iterator[None]:
+    try:
+        yield
+    except (soundfile.LibsndfileError, desphere.DesphereError) as error:
+        reason = getattr(error, "error_string", error)
+        raise UnusableUtterance(f"{recording.path} cannot be decoded: {reason}") from error
+
+
+def _shorten_header(file: io.FileIO) -> desphere.SphereHeader | None:
+    start = file.read(SPHERE_HEADER_BYTES)
+    if start.startswith(SPHERE_MAGIC) and b"embedded-" in start.partition(b"end_head")[0]:
+        return desphere.SphereHeader.parse(start)
+    return None
+
+
+@lru_cache(maxsize=2)  # a call's sides and segments usually follow one another
+def _shorten_as_wav(path: str, modified_ns: int) -> bytes:
+    return desphere.transcode_bytes(Path(path).read_bytes())
+
+
+def _extent(recording: Recording, rate: int, channels: int, frames: int) -> tuple[int, int, int]:
+    """The recording's column, first frame and end frame."""
+    if recording.channel is None and channels > 1:
+        raise UnusableUtterance(f"{recording.path} has {channels} channels; give a side (A, B or a number)")
+    if (channel := recording.channel or 1) > channels:
+        raise UnusableUtterance(f"{recording.path} has no channel {channel}")
+    if not frames:
+        raise UnusableUtterance(f"{recording.path} holds no samples")
+    first = round((recording.start or 0) * rate)
+    stop = frames if recording.end is None else round(recording.end * rate)
+    if first >= frames or stop > frames + END_SLACK_SECONDS * rate:
+        raise UnusableUtterance(f"{recording.path} ends at {frames / rate:.2f} s, before the segment does")
+    return channel - 1, first, min(stop, frames)
+
+
+def find_audio(folder: Path) -> list[Path]:
+    """The audio files below a folder, in sorted order, through links and without hidden files."""
+    found = []
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        here = Path(parent).resolve()
+        folders[:] = [
+            name for name in folders if not name.startswith(".") and not here.is_relative_to((here / name).resolve())
+        ]
+        found += [Path(parent, name) for name in files if not name.startswith(".")]
+    return sorted(path for path in found if path.suffix.lower() in EXTENSIONS)

@@ -1,0 +1,206 @@
+"""The lists of a protocol: manifests, enrolment, trials, and plain lists of utterances.
+
+Where a list gives a side, the utterance's id is `recording:side`, with the side in lower case.
+"""
+
+from pathlib import Path
+
+import polars as pl
+
+from evalframe.errors import InputError
+from evalframe.formats.audio import find_audio
+from evalframe.formats.tables import LINE, Layout, read_table, refuse_rows
+
+UTT = ("utt", "uttid", "utterance", "utteranceid", "segmentid", "segment", "recording", "recordingid", "id")
+SPEAKER = ("speaker", "speakerid", "spk", "spkid", "subjectid")
+MODEL = ("model", "modelid", "enroll", "enrol", "enrollid", "enrollment", "enrolment")
+SIDE = ("side", "chan")
+LABELS = dict.fromkeys(("target", "tgt", "tar", "true", "yes", "y", "1", "1.0", "+1"), True) | dict.fromkeys(
+    ("nontarget", "non-target", "non_target", "non", "imp", "impostor", "false", "no", "n", "0", "0.0", "-1"), False
+)
+CHANNELS = {"a": 1, "b": 2} | {str(number): number for number in range(1, 65)}
+
+
+def _fields(lines: pl.DataFrame) -> pl.DataFrame:
+    return lines.with_columns(fields=pl.col("text").str.extract_all(r"[^\s,;]+"))
+
+
+def _field(position: int) -> pl.Expr:
+    return pl.col("fields").list.get(position, null_on_oob=True)
+
+
+def _refuse_other_widths(path: Path, lines: pl.DataFrame, widths: range, forms: str) -> int:
+    """The number of fields, which must be the same on every line."""
+    width = pl.col("fields").list.len()
+    usual = lines.select(width.mode().max()).item()
+    wrong = width != usual if usual in widths else pl.lit(True)
+    refuse_rows(path, lines, wrong, "a wrong number of fields", ["text"], f"With no header, a line is {forms}.")
+    return usual
+
+
+def _wav_scp(path: Path, lines: pl.DataFrame) -> pl.DataFrame:
+    remedy = "Commands are never run: list the audio files themselves, in a manifest with a side column."
+    refuse_rows(path, lines, pl.col("text").str.ends_with("|"), "a command", remedy=remedy)
+    return lines.select(LINE, pl.col("text").str.extract_groups(r"^(?<utt>\S+)\s+(?<path>.+)$").struct.unnest())
+
+
+def _utt2spk(path: Path, lines: pl.DataFrame) -> pl.DataFrame:
+    lines = _fields(lines)
+    _refuse_other_widths(path, lines, range(1, 3), "'utt' or 'utt speaker'")
+    return lines.select(LINE, utt=_field(0), speaker=_field(1))
+
+
+def _spk2utt(path: Path, lines: pl.DataFrame) -> pl.DataFrame:
+    lines = _fields(lines)
+    refuse_rows(path, lines, _field(1).is_null(), "no utterance", ["text"], "A line is 'model utt...'.")
+    return lines.select(LINE, model=_field(0), utt=pl.col("fields").list.slice(1)).explode("utt")
+
+
+def _kaldi_or_voxceleb(path: Path, lines: pl.DataFrame) -> pl.DataFrame:
+    lines = _fields(lines)
+    if _refuse_other_widths(path, lines, range(2, 4), "'model test [label]' or 'label model test'") == 2:
+        return lines.select(LINE, model=_field(0), test=_field(1))
+    first, last = (lines.select(_field(at).str.to_lowercase().is_in(list(LABELS)).mean()).item() for at in (0, 2))
+    if first == last == 1 and lines.select(_field(2).str.contains(r"^[-+\d.]+$").all()).item():
+        raise InputError(f"{path}: the first and last columns both look like labels. Add a header line.")
+    if first > last:
+        return lines.select(LINE, model=_field(1), test=_field(2), label=_field(0))
+    return lines.select(LINE, model=_field(0), test=_field(1), label=_field(2))
+
+
+MANIFEST = Layout(
+    {
+        "utt": UTT,
+        "path": ("path", "filepath", "audiopath", "wavpath", "file", "filename", "wav", "audio"),
+        "side": SIDE,
+        "start": ("start", "starttime", "begin"),
+        "end": ("end", "endtime", "stop"),
+        "speaker": SPEAKER,
+    },
+    ("utt", "path"),
+    _wav_scp,
+)
+UTTERANCES = Layout({"utt": UTT, "side": SIDE, "speaker": SPEAKER, "model": MODEL}, ("utt",), _utt2spk)
+ENROLMENT = Layout(UTTERANCES.names, ("model", "utt"), _spk2utt)
+TRIALS = Layout(
+    {
+        "model": MODEL,
+        "test": ("test", "testid", *UTT[:-1]),
+        "label": ("label", "targettype", "target", "istarget", "key", "truth"),
+        "side": SIDE,
+    },
+    ("model", "test"),
+    _kaldi_or_voxceleb,
+)
+
+
+def _read(path: Path, layout: Layout, optional: tuple[str, ...]) -> pl.DataFrame:
+    table = read_table(path, layout)
+    # `channel` names the side in some lists and a recording condition in others.
+    if "channel" in table and "side" not in table:
+        channel = table["channel"].str.to_lowercase()
+        if channel.is_in(list(CHANNELS)).all():
+            table = table.with_columns(side=channel)
+    return table.with_columns(pl.lit(None, pl.String).alias(name) for name in optional if name not in table)
+
+
+def _with_side(name: str) -> pl.Expr:
+    side = pl.col("side").str.to_lowercase().replace({"1": "a", "2": "b"})
+    spelled = pl.col(name).str.replace(r":A$", ":a").str.replace(r":B$", ":b")
+    bare = pl.col(name).str.strip_suffix(":" + side).str.strip_suffix(":" + side.str.to_uppercase())
+    return pl.when(side.is_null()).then(spelled).otherwise(bare + ":" + side).alias(name)
+
+
+def refuse_repeats(path: Path, table: pl.DataFrame, columns: list[str], what: str) -> None:
+    repeated = ~pl.struct(columns).is_first_distinct()
+    refuse_rows(path, table, repeated, f"a repeated {what}", columns, "List each one once.")
+
+
+def read_manifest(path: Path) -> pl.DataFrame:
+    """Columns utt, path, channel, start, end and speaker, from a table, a wav.scp or a folder."""
+    if path.is_dir():
+        return read_folder(path).with_columns(channel=None, start=None, end=None)
+    table = _read(path, MANIFEST, ("side", "start", "end", "speaker"))
+    table = table.with_columns(
+        channel=pl.col("side").str.to_lowercase().replace_strict(CHANNELS, default=None, return_dtype=pl.Int64)
+    )
+    unknown = pl.col("side").is_not_null() & pl.col("channel").is_null()
+    refuse_rows(path, table, unknown, "an unknown side", ["side"], "A side is A, B or a number from 1.")
+    for name in ("start", "end"):
+        seconds = pl.col(name).str.replace(",", ".").cast(pl.Float64, strict=False)
+        wrong = pl.col(name).is_not_null() & ~(seconds.is_finite() & (seconds >= 0)).fill_null(False)
+        refuse_rows(path, table, wrong, f"a bad {name}", [name], "Give seconds, from 0.")
+        table = table.with_columns(seconds)
+    backwards = pl.col("end") <= pl.col("start").fill_null(0)
+    refuse_rows(path, table, backwards, "an end that is not after its start", ["utt"])
+    several_sides = pl.col("utt").is_duplicated() | pl.col("utt").str.contains(":[abAB]$")
+    table = table.with_columns(pl.when(several_sides).then(_with_side("utt")).otherwise("utt"))
+    refuse_repeats(path, table, ["utt"], "utterance id")
+    return table.select("utt", "path", "channel", "start", "end", "speaker")
+
+
+def read_folder(folder: Path) -> pl.DataFrame:
+    """Columns utt, path and speaker of speaker/[session/]file audio. An id is the path without its ending."""
+    files = [path.relative_to(folder) for path in find_audio(folder)]
+    if not files:
+        raise InputError(f"{folder} holds no audio files.")
+    table = pl.DataFrame(
+        {
+            "utt": [path.with_suffix("").as_posix() for path in files],
+            "path": [str(path) for path in files],
+            "speaker": [path.parts[0] if len(path.parts) > 1 else None for path in files],
+        },
+        schema_overrides={"speaker": pl.String},
+    )
+    if len(twins := table.filter(pl.col("utt").is_duplicated())):
+        raise InputError(f"{folder}: {twins['path'][0]} has a twin with another ending. Keep one of them.")
+    return table
+
+
+def read_utterances(path: Path) -> pl.DataFrame:
+    """Columns utt, speaker and model; the last two may be null."""
+    table = _read(path, UTTERANCES, ("side", "speaker", "model")).with_columns(_with_side("utt"))
+    refuse_repeats(path, table, ["utt"], "utterance")
+    return table.select("utt", "speaker", "model")
+
+
+def read_enrolment(path: Path) -> pl.DataFrame:
+    """Columns utt, speaker and model. An utterance may serve several models."""
+    table = _read(path, ENROLMENT, ("side", "speaker")).with_columns(_with_side("utt"))
+    refuse_repeats(path, table, ["model", "utt"], "enrolment")
+    return table.select("utt", "speaker", "model")
+
+
+def read_trials(path: Path) -> pl.DataFrame:
+    """Every column as text, in the file's order, with each row's line number."""
+    return _read(path, TRIALS, ("side",))
+
+
+def select_trials(path: Path, table: pl.DataFrame, where: str | None) -> pl.DataFrame:
+    """Columns model, test, label (null if the list has none), and the `name` and `side` that make the test."""
+    if where is not None:
+        table = _filter(path, table, where)
+    label = pl.lit(None, pl.Boolean)
+    if "label" in table:
+        label = pl.col("label").str.to_lowercase().replace_strict(LABELS, default=None, return_dtype=pl.Boolean)
+        refuse_rows(path, table, label.is_null(), "an unknown label", ["label"], "Use target or nontarget.")
+    table = table.select(LINE, "model", _with_side("test"), "side", label=label, name="test")
+    refuse_repeats(path, table, ["model", "test"], "trial")
+    return table.drop(LINE)
+
+
+def _filter(path: Path, table: pl.DataFrame, where: str) -> pl.DataFrame:
+    try:
+        condition = pl.sql_expr(where)
+        typed = table.select(name for name in set(condition.meta.root_names()) if name in table)
+        for column in typed:
+            numbers = column.str.replace(",", ".").cast(pl.Float64, strict=False)
+            if column.name not in ("model", "test") and numbers.null_count() == column.null_count():
+                typed = typed.with_columns(numbers)
+        selected = table.filter(typed.select(condition).to_series())
+    except pl.exceptions.PolarsError as error:
+        reason, columns = str(error).splitlines()[0], ", ".join(table.columns[1:])
+        raise InputError(f'where = "{where}" fails on {path}: {reason}. Its columns: {columns}.') from error
+    if selected.is_empty():
+        raise InputError(f'where = "{where}" selects no trial of {path}.')
+    return selected

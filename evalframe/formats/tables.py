@@ -1,0 +1,137 @@
+"""Text tables as people save them: any usual separator, with or without a header, plain or gzipped."""
+
+import csv
+import gzip
+import re
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from evalframe.errors import InputError, counted, some
+
+SEPARATORS = ("\t", ",", ";", "|", " ")
+HEADER_SEARCH_LINES = 30
+LINE = "#line"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns of one kind of list.
+
+    `names` gives each column's spellings, the best first. `headerless` reads a file with no header
+    from its `text` and line numbers.
+    """
+
+    names: Mapping[str, Sequence[str]]
+    required: Sequence[str]
+    headerless: Callable[[Path, pl.DataFrame], pl.DataFrame]
+
+
+def read_text(path: Path) -> str:
+    opener = gzip.open if path.suffix == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            return file.read()
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}.") from error
+
+
+def read_table(path: Path, layout: Layout) -> pl.DataFrame:
+    """Trimmed text columns under lower-case names, plus each row's line number. Empty cells are null."""
+    text = read_text(path)
+    top = text.split("\n", HEADER_SEARCH_LINES)[:HEADER_SEARCH_LINES]
+    if header := _find_header(path, top, layout):
+        table = _read_delimited(path, text, *header)
+    else:
+        lines = _lines(text).with_columns(pl.col("text").str.strip_chars())
+        lines = lines.filter(pl.col("text").str.contains(r"^[,;\s]*[^#,;\s]"))
+        table = layout.headerless(path, lines) if len(lines) else lines
+    if table.is_empty():
+        raise InputError(f"{path} has no rows.")
+    for name in layout.required:
+        refuse_rows(path, table, pl.col(name).is_null(), f"no {name}")
+    return table
+
+
+def refuse_rows(
+    path: Path, table: pl.DataFrame, condition: pl.Expr, fault: str, shown: Sequence[str] = (), remedy: str = ""
+) -> None:
+    """Raise InputError that names the first lines where `condition` holds, and their `shown` columns."""
+    rows = table.filter(condition)
+    if len(rows):
+        first = rows.head(99).select(LINE, *shown).iter_rows()
+        lines = [f"line {line}" + (f" ({' '.join(map(str, cells))[:200]})" if cells else "") for line, *cells in first]
+        raise InputError(
+            f"{path}: {counted(len(rows), 'row')} with {fault}: {some(lines, len(rows))}. {remedy}".strip()
+        )
+
+
+def _lines(text: str) -> pl.DataFrame:
+    return pl.Series("text", [text]).str.split("\n").explode().to_frame().with_row_index(LINE, 1)
+
+
+def _find_header(path: Path, top: list[str], layout: Layout) -> tuple[int, str, list[str]] | None:
+    """The header's line number, the separator and the column names."""
+    incomplete = None
+    for number, line in enumerate(top, 1):
+        candidates = []
+        for separator in SEPARATORS:
+            cells = line.split() if separator == " " else _cells(line, separator)
+            names = _canonical([cell.strip(' \t"#').lower() for cell in cells], layout)
+            candidates.append((sum(name in layout.names for name in names), separator, names))
+        known, separator, names = max(candidates, key=lambda candidate: candidate[0])
+        missing = [name for name in layout.required if name not in names]
+        # A title may hold a column's name among its words, but a header is mostly names.
+        if not missing and (separator != " " or known > 1 or len(names) <= 2):
+            if repeated := {name for name in names if name and names.count(name) > 1}:
+                raise InputError(f"{path}, line {number}: the column '{repeated.pop()}' stands twice.")
+            return number, separator, names
+        if missing and known and not incomplete and (known > 1 or (separator != " " and len(names) > 1)):
+            incomplete = f"{path}, line {number}: no column '{missing[0]}' among: {', '.join(names)}."
+    if incomplete:
+        raise InputError(incomplete)
+    return None
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator), []) if separator in line else []
+
+
+def _canonical(names: list[str], layout: Layout) -> list[str]:
+    bare = [re.sub(r"[ _-]", "", name) for name in names]
+    for name, spellings in layout.names.items():
+        if spelling := next((spelling for spelling in spellings if spelling in bare), None):
+            position = bare.index(spelling)
+            names[position], bare[position] = name, ""
+    return names
+
+
+def _read_delimited(path: Path, text: str, header_line: int, separator: str, names: list[str]) -> pl.DataFrame:
+    if separator == " " and len(names) > 1:
+        spaced = pl.col("text").str.strip_chars().str.replace_all(r"[ \t]+", " ")
+        text = _lines(text).select(spaced.str.join("\n")).item()
+    columns = [name or f"#{position}" for position, name in enumerate(names)] + ["#surplus"]
+    try:
+        table = pl.read_csv(
+            text.encode(),
+            has_header=False,
+            skip_lines=header_line,
+            separator=separator if len(names) > 1 else "\t",
+            schema=dict.fromkeys(columns, pl.String),
+            missing_columns="insert",
+            truncate_ragged_lines=True,
+            raise_if_empty=False,
+        )
+    except pl.exceptions.PolarsError as error:
+        refuse_rows(path, _lines(text), pl.col("text").str.count_matches('"') % 2 == 1, "an unclosed quote")
+        raise InputError(f"{path} is not a well-formed table: {str(error).splitlines()[0][:200]}") from error
+    trimmed = pl.all().str.strip_chars()
+    table = table.select(pl.when(trimmed != "").then(trimmed)).with_row_index(LINE, header_line + 1)
+    table = table.filter(pl.any_horizontal(pl.exclude(LINE).is_not_null()))
+    refuse_rows(path, table, pl.col("#surplus").is_not_null(), "more cells than the header", ["#surplus"])
+    return table.select(LINE, *(pl.col(f"^{re.escape(name)}$") for name in names if name))

@@ -1,0 +1,1 @@
+"""Frames from audio: cepstra, voice activity detection and channel compensation."""

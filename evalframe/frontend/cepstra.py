@@ -1,0 +1,82 @@
+"""Mel cepstra and their deltas, by the definitions of python_speech_features."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+FRAMES_PER_FFT_CALL = 512  # keeps the spectra in the processor's cache
+ENERGY_FLOOR = np.finfo(np.float64).eps
+
+
+def mel_filters(count: int, fft_size: int, rate: int, band: tuple[float, float]) -> np.ndarray:
+    """Triangles (FFT bin, filter), evenly spaced in mels, with their corners rounded down to bins."""
+    low, high = 2595 * np.log10(1 + np.array(band) / 700)
+    corners = np.floor((fft_size + 1) * 700 * (10 ** (np.linspace(low, high, count + 2) / 2595) - 1) / rate)
+    left, centre, right = corners[:-2], corners[1:-1], corners[2:]
+    bins = np.arange(fft_size // 2 + 1)[:, None]
+    rising = (bins - left) / np.maximum(centre - left, 1)
+    falling = (right - bins) / np.maximum(right - centre, 1)
+    return np.where(bins < centre, rising, falling).clip(min=0)
+
+
+def cepstral_basis(filters: int, orders: np.ndarray, lifter: int) -> np.ndarray:
+    """The liftered, orthonormal DCT-II as a matrix (filter, coefficient)."""
+    basis = np.cos(np.pi * (np.arange(filters)[:, None] + 0.5) * orders / filters)
+    basis *= np.sqrt(np.where(orders == 0, 1, 2) / filters)
+    return basis * (1 + lifter / 2 * np.sin(np.pi * orders / lifter)) if lifter else basis
+
+
+@dataclass(frozen=True)
+class Analyser:
+    """Short-time analysis with its matrices built once."""
+
+    window: np.ndarray
+    step: int
+    fft_size: int
+    preemphasis: float
+    filters: np.ndarray
+    basis: np.ndarray
+
+    def analyse(self, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Cepstra (frame, coefficient), and each frame's power within the band in dB of full scale.
+
+        Only whole frames count: there are 1 + (samples - window) // step.
+        """
+        from scipy.fft import rfft
+
+        length = len(self.window)
+        emphasized = np.empty(len(samples), np.float32)
+        emphasized[0] = samples[0]
+        np.multiply(samples[:-1], -self.preemphasis, out=emphasized[1:])
+        emphasized[1:] += samples[1:]
+        frames = sliding_window_view(emphasized, length)[:: self.step]
+
+        # Each filter row stands twice, for the squared real and imaginary parts of its bin.
+        filters = np.repeat(self.filters / self.fft_size, 2, axis=0).astype(np.float32)
+        window = self.window.astype(np.float32)
+        padded = np.zeros((min(len(frames), FRAMES_PER_FFT_CALL), self.fft_size), np.float32)
+        energies = np.empty((len(frames), filters.shape[1]), np.float32)
+        for start in range(0, len(frames), FRAMES_PER_FFT_CALL):
+            block = frames[start : start + FRAMES_PER_FFT_CALL]
+            np.multiply(block, window, out=padded[: len(block), :length])
+            parts = rfft(padded[: len(block)]).view(np.float32)
+            np.matmul(np.square(parts, out=parts), filters, out=energies[start : start + len(block)])
+
+        np.maximum(energies, ENERGY_FLOOR, out=energies)
+        to_mean_square = np.full(energies.shape[1], 2 / np.square(self.window).sum(), np.float32)
+        level = 10 * np.log10(energies @ to_mean_square)
+        return np.log(energies, out=energies) @ self.basis.astype(np.float32), level
+
+
+def deltas(frames: np.ndarray, reach: int) -> np.ndarray:
+    """The regression slope over `reach` frames on each side, with the edge frames repeated."""
+    count = len(frames)
+    padded = frames.take(np.arange(-reach, count + reach), axis=0, mode="clip")
+    denominator = 2 * sum(offset**2 for offset in range(1, reach + 1))
+    slope = np.zeros_like(frames)
+    for offset in range(1, reach + 1):
+        difference = padded[reach + offset :][:count] - padded[reach - offset :][:count]
+        difference *= offset / denominator
+        slope += difference
+    return slope

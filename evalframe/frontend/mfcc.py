@@ -1,0 +1,100 @@
+"""The MFCC front end."""
+
+from functools import lru_cache
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from evalframe.errors import UnusableUtterance
+from evalframe.frontend.cepstra import Analyser, cepstral_basis, deltas, mel_filters
+from evalframe.frontend.compensation import COMPENSATIONS
+from evalframe.frontend.vad import detect_speech
+from evalframe.stage import FrontEnd, register
+
+TELEPHONE_RATE = 8000
+TELEPHONE_BAND = (300.0, 3300.0)
+
+
+@register
+class Mfcc(FrontEnd):
+    kind = "mfcc"
+    rate: int = Field(TELEPHONE_RATE, ge=TELEPHONE_RATE, le=192_000)
+    band: tuple[float, float] | None = None
+    window_ms: float = Field(20, ge=5, le=200)
+    step_ms: float = Field(10, ge=1, le=200)
+    preemphasis: float = Field(0.97, ge=0, le=1)
+    filters: int = Field(26, ge=2, le=256)
+    ceps: int = Field(19, ge=1)
+    c0: bool = False
+    lifter: int = Field(22, ge=0)
+    compensate: tuple[Literal["cmn", "rasta", "variance"], ...] = ("cmn", "rasta")
+    deltas: int = Field(1, ge=0, le=2)
+    delta_window: int = Field(2, ge=1, le=50)
+    vad: bool = True
+    vad_range_db: float = Field(30, gt=0)
+    silence_db: float = Field(-85, lt=0)
+    min_speech_ms: float = Field(30, ge=0)
+    min_silence_ms: float = Field(30, ge=0)
+
+    @model_validator(mode="after")
+    def _fits_the_spectrum(self) -> Self:
+        low, high = self.analysed_band
+        if not 0 <= low < high <= self.rate / 2:
+            raise ValueError(f"band must rise and lie between 0 and half the rate, {self.rate / 2:g} Hz")
+        if self.ceps + (not self.c0) > self.filters:
+            raise ValueError(f"{self.filters} filters cannot give {self.ceps} cepstra; raise filters")
+        if not _analyser(self).filters.any(axis=0).all():
+            raise ValueError("some mel filters cover no FFT bin; lower filters or raise window_ms")
+        return self
+
+    @property
+    def analysed_band(self) -> tuple[float, float]:
+        return self.band or (TELEPHONE_BAND if self.rate == TELEPHONE_RATE else (20.0, 0.475 * self.rate))
+
+    @property
+    def highest_frequency(self) -> float:
+        return self.analysed_band[1]
+
+    def frames(self, samples: np.ndarray) -> np.ndarray:
+        analyser = _analyser(self)
+        if samples.ndim != 1:
+            raise UnusableUtterance("the audio has several channels; choose one")
+        if len(samples) < len(analyser.window):
+            raise UnusableUtterance(f"{len(samples)} samples are less than one {self.window_ms:g} ms frame")
+        with np.errstate(all="ignore"):
+            cepstra, level = analyser.analyse(samples)
+        if not np.isfinite(level).all():
+            raise UnusableUtterance("the audio has non-finite samples")
+        speech = detect_speech(
+            level,
+            range_db=self.vad_range_db,
+            floor_db=self.silence_db,
+            min_speech=round(self.min_speech_ms / self.step_ms),
+            min_silence=round(self.min_silence_ms / self.step_ms),
+        )
+        if not speech.any():
+            raise UnusableUtterance(f"the audio is silent: no speech above {self.silence_db:g} dB")
+        if not self.vad:
+            speech[:] = True
+        for name in self.compensate:
+            cepstra = COMPENSATIONS[name](cepstra, speech)
+        parts = [cepstra]
+        for _ in range(self.deltas):
+            parts.append(deltas(parts[-1], self.delta_window))
+        return np.hstack(parts).compress(speech, axis=0)
+
+
+@lru_cache(maxsize=16)
+def _analyser(settings: Mfcc) -> Analyser:
+    length, step = (int(ms * settings.rate / 1000 + 0.5) for ms in (settings.window_ms, settings.step_ms))
+    fft_size = 1 << (length - 1).bit_length()
+    orders = np.arange(settings.ceps) + (not settings.c0)
+    return Analyser(
+        window=np.hamming(length),
+        step=step,
+        fft_size=fft_size,
+        preemphasis=settings.preemphasis,
+        filters=mel_filters(settings.filters, fft_size, settings.rate, settings.analysed_band),
+        basis=cepstral_basis(settings.filters, orders, settings.lifter),
+    )

@@ -1,0 +1,1 @@
+"""Exact, mergeable counts, and the figures that follow from them."""

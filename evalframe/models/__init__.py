@@ -1,0 +1,1 @@
+"""Enrolling models and scoring tests against them."""

@@ -1,0 +1,59 @@
+"""Platt's sigmoid, fitted on scores that the SVM was not trained on."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from evalframe.models.background import Background
+from evalframe.models.working_set import Problem, solve
+
+if TYPE_CHECKING:
+    from evalframe.models.svm import TwoClassSvm
+
+FOLDS = 5
+
+
+def held_out_scores(svm: "TwoClassSvm", problem: Problem, background: Background) -> tuple[np.ndarray, np.ndarray]:
+    """Cross-validated scores of the target vectors and of the negatives. Item i is in fold i mod 5."""
+    own_fold = np.arange(len(problem.vectors)) % FOLDS
+    negative_fold = np.where(problem.negatives, (np.cumsum(problem.negatives) - 1) % FOLDS, -1)
+    folds = [
+        Problem(
+            problem.name,
+            problem.vectors[own_fold != fold],
+            problem.products[own_fold != fold],
+            problem.negatives & (negative_fold != fold),
+        )
+        for fold in range(FOLDS)
+    ]
+    solve(svm, folds, background)
+
+    norms, dimension = problem.own_norms, problem.vectors.shape[1]
+    own_kernel = svm.apply_kernel(problem.own_products, norms, norms, dimension)
+    kernel = svm.apply_kernel(problem.products, norms, background.squared_norms, dimension)
+    targets, negatives = [], []
+    for fold, solved in enumerate(folds):
+        scores = own_kernel[:, own_fold != fold] @ solved.own_coefficients + solved.bias
+        targets.append((scores + kernel[:, solved.support] @ solved.coefficients)[own_fold == fold])
+        negatives.append(solved.values[negative_fold == fold])
+    return np.concatenate(targets), np.concatenate(negatives)
+
+
+def fit_sigmoid(targets: np.ndarray, negatives: np.ndarray) -> np.ndarray:
+    """(slope, offset) of P(target) = 1 / (1 + exp(-slope * score - offset)), with Platt's softened labels."""
+    from sklearn.linear_model import LogisticRegression
+
+    scores = np.r_[targets, negatives]
+    softened = [(len(targets) + 1) / (len(targets) + 2), 1 / (len(negatives) + 2)]
+    share = np.repeat(softened, [len(targets), len(negatives)])
+    # A soft label is the same score under both labels, weighted.
+    fitted = LogisticRegression(C=1e12, solver="newton-cholesky", tol=1e-10).fit(
+        np.tile(scores, 2)[:, None], np.repeat([1, 0], len(scores)), sample_weight=np.r_[share, 1 - share]
+    )
+    return np.array([fitted.coef_[0, 0], fitted.intercept_[0]])
+
+
+def to_probability(scores: np.ndarray, sigmoid: np.ndarray) -> np.ndarray:
+    from scipy.special import expit
+
+    return expit(scores * sigmoid[..., 0] + sigmoid[..., 1])

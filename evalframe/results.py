@@ -1,0 +1,103 @@
+"""A finished run: its figures, and the way to its stored vectors and scores."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from evalframe.engine import views
+from evalframe.engine.artifact import Artifact
+from evalframe.errors import InputError, suggestion
+from evalframe.metrics.figures import Figures
+
+if TYPE_CHECKING:
+    import xarray
+
+RUN_FORMAT = 1
+RESULTS_FILE = "results.json"
+INDEX_FILE = "run.json"
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """`index` names the artifacts of each set and system, and holds the `results`."""
+
+    folder: Path
+    index: dict[str, Any]
+
+    @property
+    def results(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return self.index["results"]
+
+    def figures(self, system: str, set: str | None = None) -> dict[str, Any]:
+        """One system's entry in `results`."""
+        entry = self._set(set)
+        _choose("system", system, entry["systems"])
+        return next(row for row in self.results["systems"] if (row["name"], row["set"]) == (system, entry["name"]))
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """The figures over `system` and `set`. The list in [protocol] is the set ""."""
+        import pandas as pd
+
+        rows = pd.DataFrame(self.results["systems"]).rename(columns={"name": "system"})
+        rows["set"] = [row["set"] or "" for row in self.results["systems"]]
+        order = {name: rows[name].unique().tolist() for name in ("system", "set")}
+        names = [field.name for field in fields(Figures)] + ["dropped"]
+        dataset = rows.set_index(["system", "set"])[names].astype(float).to_xarray().reindex(order)
+        return dataset.assign_attrs(eer_definition=self.results["eer_definition"])
+
+    def scores(self, system: str, set: str | None = None) -> "xarray.DataArray":
+        """Scores in the trial list's order, indexed by `model` and `test`. `unstack()` makes the matrix."""
+        with views.reading():
+            return views.scores_array(*self.trial_artifacts(set), self.artifacts(system, set)["scores"])
+
+    def vectors(self, system: str, role: str = "test", set: str | None = None) -> "xarray.DataArray":
+        """The vectors that the model saw in a role: background, enroll, test, t_cohort or z_cohort."""
+        roles = {name: table for name, table in self.artifacts(system, set).items() if name not in ("models", "scores")}
+        with views.reading():
+            return views.vectors_array(_choose("role", role, roles))
+
+    def artifacts(self, system: str, set: str | None = None) -> dict[str, Artifact]:
+        stored = _choose("system", system, self._set(set)["systems"])
+        return {name: self._artifact(reference) for name, reference in stored.items()}
+
+    def trial_artifacts(self, set: str | None = None) -> tuple[Artifact, Artifact, Artifact]:
+        entry = self._set(set)
+        return (self._artifact(entry["pairs"]), self._artifact(entry["labels"]), self._artifact(entry["listing"]))
+
+    def _artifact(self, reference: Mapping[str, str]) -> Artifact:
+        return Artifact(str(self.folder / self.index["store"] / reference["name"]), reference["digest"])
+
+    def _set(self, name: str | None) -> dict[str, Any]:
+        sets = {entry["name"] or "": entry for entry in self.index["sets"]}
+        if not name and "" not in sets:
+            if len(sets) > 1:
+                raise InputError(f"The run has several sets. Name one of: {', '.join(sets)}.")
+            return next(iter(sets.values()))
+        return _choose("set", name or "", sets)
+
+    def __repr__(self) -> str:
+        from evalframe.report.tables import results_text
+
+        return results_text(self.results)
+
+
+def _choose(what: str, name: str, known: Mapping[str, Any]) -> Any:
+    if name not in known:
+        raise InputError(f"The run has no {what} '{name}'. {suggestion(name, filter(None, known))}")
+    return known[name]
+
+
+def open_run(folder: str | Path) -> Run:
+    """The run that wrote to this folder."""
+    path = Path(folder).resolve() / INDEX_FILE
+    try:
+        index = json.loads(path.read_text(encoding="utf-8"))
+        found = index["format"]
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(f"{folder} holds no finished run: {INDEX_FILE} is missing or damaged.") from error
+    if found != RUN_FORMAT:
+        raise InputError(f"{path} has format {found}, and this evalframe reads {RUN_FORMAT}. Upgrade it.")
+    return Run(path.parent, index)

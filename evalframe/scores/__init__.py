@@ -1,0 +1,1 @@
+"""Normalization and fusion of scores."""

@@ -1,0 +1,1 @@
+"""One vector per utterance, and transforms of those vectors."""

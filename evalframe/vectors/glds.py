@@ -1,0 +1,112 @@
+"""The GLDS expansion (Campbell 2002): each monomial's mean over an utterance's frames.
+
+A monomial of degree n is one of degree n - 1 times one more variable, so the means are a matrix
+product of the shorter monomials with the frames. The per-frame expansion never exists.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import combinations_with_replacement
+from math import comb
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from evalframe.errors import InputError
+from evalframe.stage import Arrays, Batch, Extractor, register
+
+MAX_DIMENSION = 1_000_000
+BUFFER_VALUES = 1 << 19  # the shorter monomials of a few hundred frames: fits the processor's cache
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """`runs` lists the shorter monomials as (shared variables, first and end of the last variable)."""
+
+    runs: list[tuple[tuple[int, ...], int, int]]
+    rows: int
+    cells: np.ndarray
+
+
+@lru_cache(maxsize=8)
+def _plan(variables: int, degree: int) -> _Plan:
+    half = variables // 2
+    row_of: dict[tuple[int, ...], int] = {}
+    runs = []
+    for shared in combinations_with_replacement(range(variables), degree - 2):
+        first = shared[-1] if shared else 0
+        # Two of any three variables lie in the same half, so cubics need no pair that straddles it.
+        end = half if degree == 3 and first < half else variables
+        runs.append((shared, first, end))
+        for last in range(first, end):
+            row_of[(*shared, last)] = len(row_of)
+    cells = [
+        row_of[monomial[:-1]] * variables + monomial[-1]
+        if monomial[:-1] in row_of
+        else row_of[monomial[1:]] * variables + monomial[0]
+        for monomial in combinations_with_replacement(range(variables), degree)
+    ]
+    return _Plan(runs, len(row_of), np.array(cells))
+
+
+def monomial_sums(frames: np.ndarray, degree: int, with_lower_orders: bool) -> np.ndarray:
+    """Each monomial's sum over frames (time, dimension), by rising degree and then lexicographically."""
+    # With a constant first variable, the monomials of one degree are those of all lower degrees too.
+    variables = frames.shape[1] + with_lower_orders
+    if (dimension := comb(variables + degree - 1, degree)) > MAX_DIMENSION:
+        raise InputError(
+            f"GLDS of degree {degree} on {frames.shape[1]} features has {dimension:,} dimensions, "
+            f"and the limit is {MAX_DIMENSION:,}. Lower the degree or the number of cepstra."
+        )
+    if degree == 1:
+        return np.r_[[len(frames)] * with_lower_orders, frames.sum(axis=0, dtype=np.float64)]
+
+    plan = _plan(variables, degree)
+    step = min(len(frames), max(BUFFER_VALUES // plan.rows, 64), 2048)
+    columns = np.ones((variables, step), frames.dtype)
+    shorter = np.empty((plan.rows, step), frames.dtype)
+    sums = np.zeros((plan.rows, variables))
+    for start in range(0, len(frames), step):
+        block = frames[start : start + step]
+        columns, shorter = columns[:, : len(block)], shorter[:, : len(block)]
+        columns[int(with_lower_orders) :] = block.T
+        row = 0
+        for shared, first, end in plan.runs:
+            factor = columns[shared[0]] if len(shared) == 1 else columns[list(shared)].prod(axis=0)
+            np.multiply(columns[first:end], factor, out=shorter[row : row + end - first])
+            row += end - first
+        sums += shorter @ columns.T
+    return sums.take(plan.cells)
+
+
+@register
+class Glds(Extractor):
+    """Monomial means, each divided by the monomial's root mean square over the training frames."""
+
+    kind = "glds"
+    degree: int = Field(3, ge=1, le=5)
+    orders: Literal["all", "top"] = "all"
+
+    def _sums(self, frames: np.ndarray) -> np.ndarray:
+        return monomial_sums(frames, self.degree, self.orders == "all")
+
+    def accumulate(self, state: Arrays, batch: Batch) -> Arrays:
+        frames = np.concatenate(batch.items)
+        # A monomial's square is the same monomial of the squared frames.
+        return {"squares": self._sums(np.square(frames, out=frames)), "frames": np.array([len(frames)])}
+
+    def update(self, state: Arrays, statistics: Arrays) -> tuple[Arrays, bool]:
+        root_mean_square = np.sqrt(statistics["squares"] / statistics["frames"])
+        if not (np.isfinite(root_mean_square) & (root_mean_square > 0)).all():
+            raise InputError(
+                "GLDS: some monomials are zero throughout the training frames, or overflow. "
+                "Lower the degree, or add 'variance' to features.compensate."
+            )
+        return {"scale": 1 / root_mean_square}, True
+
+    def dimension(self, state: Arrays) -> int:
+        return len(state["scale"])
+
+    def extract(self, state: Arrays, frames: np.ndarray) -> np.ndarray:
+        return self._sums(frames) * state["scale"] / len(frames)

@@ -1,0 +1,66 @@
+"""Transforms that treat each component apart: rank normalization and min-max scaling."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import model_validator
+
+from evalframe.stage import Arrays, Batch, Transform, register
+
+
+@register
+class Rank(Transform):
+    """Each component becomes the share of training values below it, equal ones counting half."""
+
+    kind = "rank"
+
+    def accumulate(self, state: Arrays, batch: Batch) -> Arrays:
+        return {"values": np.asarray(batch.items)}
+
+    def merge(self, first: Arrays, second: Arrays) -> Arrays:
+        return {"values": np.concatenate([first["values"], second["values"]])}
+
+    def update(self, state: Arrays, statistics: Arrays) -> tuple[Arrays, bool]:
+        by_component = statistics["values"].T.copy()
+        by_component.sort(axis=1)
+        return {"sorted": by_component}, True
+
+    def apply(self, state: Arrays, vectors: np.ndarray) -> np.ndarray:
+        known = state["sorted"]
+        components = np.ascontiguousarray(vectors.T)
+        below = np.stack([row.searchsorted(values) for row, values in zip(known, components, strict=True)])
+        not_above = below.copy()
+        tied = np.take_along_axis(known, np.minimum(below, known.shape[1] - 1), axis=1) == components
+        for index in np.flatnonzero(tied.any(axis=1)):
+            not_above[index] = known[index].searchsorted(components[index], side="right")
+        return (below + not_above).T / (2 * known.shape[1])
+
+
+@register
+class MinMax(Transform):
+    """Map each component's training range to [low, high]. A constant one becomes 0, as in svm-scale."""
+
+    kind = "minmax"
+    low: float = -1.0
+    high: float = 1.0
+
+    @model_validator(mode="after")
+    def _range_rises(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError("low must be below high")
+        return self
+
+    def accumulate(self, state: Arrays, batch: Batch) -> Arrays:
+        return {"min": np.min(batch.items, axis=0), "max": np.max(batch.items, axis=0)}
+
+    def merge(self, first: Arrays, second: Arrays) -> Arrays:
+        return {"min": np.minimum(first["min"], second["min"]), "max": np.maximum(first["max"], second["max"])}
+
+    def update(self, state: Arrays, statistics: Arrays) -> tuple[Arrays, bool]:
+        lowest = statistics["min"].astype(np.float64)
+        span = statistics["max"] - lowest
+        scale = np.divide(self.high - self.low, span, out=np.zeros_like(span), where=span > 0)
+        return {"scale": scale, "offset": np.where(span > 0, self.low - lowest * scale, 0)}, True
+
+    def apply(self, state: Arrays, vectors: np.ndarray) -> np.ndarray:
+        return vectors * state["scale"] + state["offset"]
