@@ -74,7 +74,7 @@ class Distributed(Scheduler):
         markers = [task("done", _nothing, one) for one in watched]
         futures = self.client.compute([*results, *markers], optimize_graph=False)
         try:
-            for marker in as_completed(futures[len(results) :]):
+            for marker in as_completed(futures[len(results) :], loop=self.client.loop):
                 marker.result()
                 advance()
             return self.client.gather(futures[: len(results)])

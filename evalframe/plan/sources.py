@@ -5,7 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 from functools import cached_property
 from glob import escape, glob
 from pathlib import Path
@@ -85,7 +85,7 @@ class AudioSource(Source):
 
     def identity(self, utts: Sequence[str]) -> Any:
         pairs = (self.found[utt] for utt in utts)
-        return [(*astuple(recording), probe.size, probe.modified_ns) for recording, probe in pairs]
+        return [(*vars(recording).values(), probe.size, probe.modified_ns) for recording, probe in pairs]
 
 
 class VectorSource(Source):

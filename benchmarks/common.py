@@ -1,0 +1,55 @@
+"""What the benchmarks share: timing, and writing and running experiments."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+
+def best_of(repeats, *functions):
+    """Each function's shortest wall time and last result. They take turns, so that noise hits all alike."""
+    times, results = [np.inf] * len(functions), [None] * len(functions)
+    for _ in range(repeats):
+        for at, function in enumerate(functions):
+            start = time.perf_counter()
+            results[at] = function()
+            times[at] = min(times[at], time.perf_counter() - start)
+    return times, results
+
+
+def report(work, peer_seconds, own_seconds, goal=""):
+    goal = f" (goal {goal})" if goal else ""
+    print(f"{work}: peer {peer_seconds:.4g} s, evalframe {own_seconds:.4g} s: {peer_seconds / own_seconds:.1f}x{goal}")
+
+
+def write_archive(path, ids, vectors):
+    with Path(path).open("wb") as file:
+        for key, vector in zip(ids, vectors, strict=True):
+            file.write(f"{key} \0BFV \4".encode() + len(vector).to_bytes(4, "little") + vector.astype("<f4").tobytes())
+
+
+def write_list(path, header, rows):
+    Path(path).write_text("\n".join([header, *map(str, rows)]) + "\n")
+
+
+def run_command(experiment, out, *options):
+    """Run `evalframe run`. Returns the results, the wall time, and each process's peak resident bytes (Linux)."""
+    command = [sys.executable, "-m", "evalframe", "run", str(experiment), "--out", str(out), "--json", *options]
+    start, peaks = time.perf_counter(), {}
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    while process.poll() is None:
+        try:
+            for one in [process, *process.children(recursive=True)]:
+                status = Path(f"/proc/{one.pid}/status").read_text()
+                peaks[one.pid] = 1024 * int(status.split("VmHWM:")[1].split()[0])
+        except (psutil.Error, OSError, IndexError):
+            pass  # a process ended between the listing and the read
+        time.sleep(0.05)
+    seconds = time.perf_counter() - start
+    if process.returncode:
+        sys.exit(process.stderr.read().decode())
+    return json.loads(Path(out, "results.json").read_text()), seconds, list(peaks.values())

@@ -1,0 +1,97 @@
+"""150 s of speech to a GLDS vector, beside python_speech_features and scikit-learn, on one core.
+
+python benchmarks/glds.py MANIFEST
+"""
+
+import sys
+import tempfile
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import python_speech_features as psf
+import soundfile
+from common import best_of, report, run_command, write_list
+from scipy.signal import lfilter
+from sklearn.preprocessing import PolynomialFeatures
+from threadpoolctl import threadpool_limits
+
+import evalframe
+from evalframe.formats.audio import Recording, read
+from evalframe.formats.lists import read_manifest
+from evalframe.frontend.mfcc import Mfcc
+from evalframe.vectors.glds import Glds
+
+RATE = 8000
+
+
+def peer_frames(samples):
+    cepstra = psf.mfcc(samples, RATE, 0.02, 0.01, 20, 26, 256, 300, 3300, appendEnergy=False, winfunc=np.hamming)[:, 1:]
+    # The frames are chosen by evalframe, outside the clock, so that both sides expand the same number.
+    cepstra = lfilter([0.2, 0.1, 0, -0.1, -0.2], [1, -0.98], cepstra - cepstra.mean(axis=0), axis=0)
+    return np.hstack([cepstra, psf.delta(cepstra, 2)])
+
+
+def peer_vector(samples, kept, dtype):
+    frames = peer_frames(samples)[:kept].astype(dtype)
+    return PolynomialFeatures(3).fit_transform(frames).mean(axis=0)
+
+
+def speech(manifest, seconds):
+    parts, paths = [], iter(read_manifest(manifest)["path"])
+    while sum(map(len, parts)) < seconds * RATE:
+        parts.append(read(Recording(str(manifest.parent / next(paths))), RATE))
+    return np.concatenate(parts)[: seconds * RATE]
+
+
+def in_memory(samples):
+    state = {"scale": np.ones(10_660)}
+    every_frame = Mfcc(vad=False)
+    own, peer = Glds().extract(state, every_frame.frames(samples)), peer_vector(samples, None, np.float64)
+    difference = np.linalg.norm(own - peer) / np.linalg.norm(peer)
+    kept = len(Mfcc().frames(samples))
+    (double, single, ours), _ = best_of(
+        7,
+        lambda: peer_vector(samples, kept, np.float64),
+        lambda: peer_vector(samples, kept, np.float32),
+        lambda: Glds().extract(state, Mfcc().frames(samples)),
+    )
+    seconds = len(samples) // RATE
+    print(f"{seconds} s, {kept:,} speech frames; relative difference of the vectors {difference:.1e}")
+    report("  samples to vector", double, ours, "10x" if seconds == 150 else "")
+    report("  the same, the peer expanding in float32", single, ours)
+
+
+def whole_runs(samples, folder, files=60):
+    """Files to results, which for evalframe includes the store, the scaling pass, SVMs and figures."""
+    names = [f"u{number}" for number in range(files)]
+    recordings = np.split(samples, files)
+    for name, recording in zip(names, recordings, strict=True):
+        soundfile.write(folder / f"{name}.wav", recording, RATE)
+    kept = [len(Mfcc().frames(recording)) for recording in recordings]
+    write_list(folder / "manifest.tsv", "utt path", (f"{name} {name}.wav" for name in names))
+    write_list(folder / "background.tsv", "utt", names[: files // 2])
+    trials = (f"{names[-1]} {name} {at % 2}" for at, name in enumerate(names[files // 2 : -1]))
+    write_list(folder / "trials.tsv", "model test label", trials)
+    experiment = folder / "experiment.toml"
+    experiment.write_text(
+        'protocol = { audio = "manifest.tsv", trials = "trials.tsv", background = "background.tsv" }\n[systems.glds]\n'
+    )
+    outs = (folder / f"run{number}" for number in count())
+    paths = [folder / f"{name}.wav" for name in names]
+    (peer, python, command), _ = best_of(
+        2,
+        lambda: [peer_vector(soundfile.read(path)[0], n, np.float64) for path, n in zip(paths, kept, strict=True)],
+        lambda: evalframe.run(experiment, out=next(outs), workers=1, report=False, progress=False),
+        lambda: run_command(experiment, next(outs), "--workers", "1", "--no-report"),
+    )
+    report(f"{files} WAV files of 150 s, evalframe.run", peer, python)
+    report("  the same as a command, start-up counted for evalframe only", peer, command)
+
+
+if __name__ == "__main__":
+    audio = speech(Path(sys.argv[1]), 60 * 150)
+    with threadpool_limits(1), tempfile.TemporaryDirectory() as scratch:
+        for length in (150, 5):
+            in_memory(audio[: length * RATE])
+        whole_runs(audio, Path(scratch))
