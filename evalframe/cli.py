@@ -1,5 +1,6 @@
 """The command line. Results go to standard output, and progress and messages to standard error."""
 
+import gc
 import json
 import logging
 import shlex
@@ -117,6 +118,7 @@ def export(
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # the default has the collector rescan the libraries again and again as they load
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("Warning: %(message)s"))
     logging.getLogger("evalframe").addHandler(handler)
@@ -125,3 +127,5 @@ def main() -> None:
     except (InputError, OSError) as error:
         _say(f"Error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        gc.freeze()  # and once more at exit

@@ -4,13 +4,12 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
+import dask.threaded
 import scipy.linalg  # noqa: F401 (loads SciPy's BLAS now, so that the thread limit reaches it)
-from dask.base import compute
-from dask.delayed import Delayed, delayed
 from threadpoolctl import ThreadpoolController
 
 if TYPE_CHECKING:
@@ -22,31 +21,38 @@ def _thread_pools(modules_loaded: int) -> ThreadpoolController:
     return ThreadpoolController()
 
 
-class _Call:
-    """A function that Dask neither looks into nor hashes, run on one BLAS thread.
+class Task:
+    """A function of other tasks' results. Dask neither looks into it nor hashes it.
 
-    Tasks then never compete for cores, and a result does not depend on how many there are.
+    It runs on one BLAS thread, so that tasks never compete for cores and no result depends on how many there are.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-
-    def __call__(self, *arguments: Any) -> Any:
-        _thread_pools(len(sys.modules)).limit(limits=1)
-        return self.function(*arguments)
+    def __init__(self, label: str, function: Callable[..., Any], *inputs: "Task") -> None:
+        self.key = f"{label.replace('-', '_')}-{uuid4().hex}"
+        self.inputs = inputs
+        self.node = (partial(_on_one_thread, function), *(one.key for one in inputs))
 
 
-def task(label: str, function: Callable[..., Any], *inputs: Delayed) -> Delayed:
-    name = label.replace(" ", "_")
-    return delayed(_Call(function), name=name, pure=False)(*inputs, dask_key_name=f"{name}-{uuid4().hex}")
+def _on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+    _thread_pools(len(sys.modules)).limit(limits=1)
+    return function(*arguments)
+
+
+def _graph(tasks: Sequence[Task]) -> dict[str, Any]:
+    graph, waiting = {}, list(tasks)
+    while waiting:
+        if (task := waiting.pop()).key not in graph:
+            graph[task.key] = task.node
+            waiting += task.inputs
+    return graph
 
 
 class Scheduler(ABC):
     worker_memory: int
 
     @abstractmethod
-    def run(self, results: Sequence[Delayed], watched: Sequence[Delayed], advance: Callable[[], None]) -> list[Any]:
-        """Compute `results`, and call `advance` as each of the `watched` tasks ends."""
+    def run(self, tasks: Sequence[Task], advance: Callable[[], None]) -> None:
+        """Run the tasks, and what they depend on, for their effect on the store. Call `advance` as each ends."""
 
 
 class Embedded(Scheduler):
@@ -54,11 +60,12 @@ class Embedded(Scheduler):
         self.worker_memory = memory
         self.pool = ThreadPoolExecutor(threads, "evalframe")
 
-    def run(self, results: Sequence[Delayed], watched: Sequence[Delayed], advance: Callable[[], None]) -> list[Any]:
-        keys = {one.key for one in watched}
-        # Dask's five hooks; only the one after each task is used.
-        hooks = (None, None, None, lambda key, *_: advance() if key in keys else None, None)
-        return list(compute(*results, scheduler="threads", pool=self.pool, callbacks=[hooks], optimize_graph=False))
+    def run(self, tasks: Sequence[Task], advance: Callable[[], None]) -> None:
+        watched = {task.key for task in tasks}
+        markers = _markers(tasks)
+        # Dask's five hooks, of which only the one after each task is used.
+        hooks = (None, None, None, lambda key, *_: advance() if key in watched else None, None)
+        dask.threaded.get(_graph(markers), [marker.key for marker in markers], pool=self.pool, callbacks=[hooks])
 
 
 class Distributed(Scheduler):
@@ -67,19 +74,23 @@ class Distributed(Scheduler):
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         self.worker_memory = min((worker["memory_limit"] or sys.maxsize for worker in workers), default=sys.maxsize)
 
-    def run(self, results: Sequence[Delayed], watched: Sequence[Delayed], advance: Callable[[], None]) -> list[Any]:
+    def run(self, tasks: Sequence[Task], advance: Callable[[], None]) -> None:
         from distributed import as_completed
 
-        # Waiting on a task itself would pin its result in memory; a marker after it does not.
-        markers = [task("done", _nothing, one) for one in watched]
-        futures = self.client.compute([*results, *markers], optimize_graph=False)
+        markers = _markers(tasks)
+        futures = self.client.get(_graph(markers), [marker.key for marker in markers], sync=False)
         try:
-            for marker in as_completed(futures[len(results) :], loop=self.client.loop):
-                marker.result()
+            for future in as_completed(futures, loop=self.client.loop):
+                if future.status != "finished":
+                    future.result()
                 advance()
-            return self.client.gather(futures[: len(results)])
         finally:
             self.client.cancel(futures)
+
+
+def _markers(tasks: Sequence[Task]) -> list[Task]:
+    """Asking Dask for a task itself would pin its result in memory. Asking for a marker after it does not."""
+    return [Task("done", _nothing, task) for task in tasks]
 
 
 def _nothing(_: object) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 
 from evalframe.engine import store
 from evalframe.engine.artifact import Artifact, Damaged, forget_loaded
-from evalframe.engine.scheduler import Scheduler, task
+from evalframe.engine.scheduler import Scheduler, Task
 from evalframe.engine.store import Block, Grid
 from evalframe.errors import InputError
 from evalframe.stage import Arrays, Batch, Trained
@@ -68,8 +68,8 @@ class Engine:
             for call in calls:
                 call()
         elif calls:
-            tasks = [task(recipes[0].kind, call) for call in calls]
-            self.scheduler.run(tasks, tasks, self._begin(recipes[0].kind, len(tasks)))
+            tasks = [Task(recipes[0].kind, call) for call in calls]
+            self.scheduler.run(tasks, self._begin(recipes[0].kind, len(tasks)))
         for folder, recipe in unfinished.items():
             self._finish(folder, recipe)
         return [self._finished[folder] for folder in folders]
@@ -87,13 +87,13 @@ class Engine:
         folder = self._folder(recipe)
         if not self._find(folder):
             if store.missing_blocks(folder, 1):
-                leaves = level = [task(kind, partial(_timed, part)) for part in parts]
+                leaves = level = [Task(kind, partial(_timed, part)) for part in parts]
                 while len(level) > 1:
                     pairs = zip(level[::2], level[1::2], strict=False)
-                    merged = [task(f"{kind} merge", partial(_timed, merge), *pair) for pair in pairs]
+                    merged = [Task(f"{kind}-merge", partial(_timed, merge), *pair) for pair in pairs]
                     level = merged + level[2 * len(merged) :]
-                last = task(f"{kind} finish", partial(_store_reduction, folder, finish), level[0])
-                self.scheduler.run([last], [*leaves, last], self._begin(kind, len(leaves) + 1))
+                last = Task(f"{kind}-finish", partial(_store_reduction, folder, finish), level[0])
+                self.scheduler.run([*leaves, last], self._begin(kind, len(leaves) + 1))
             self._finish(folder, recipe)
         return self._finished[folder]
 

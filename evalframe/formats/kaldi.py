@@ -14,6 +14,7 @@ import numpy as np
 from evalframe.errors import InputError
 from evalframe.formats.tables import read_text
 
+RELEASE_BYTES = 64 << 20
 KEY = re.compile(rb"(?:\xef\xbb\xbf)?\s*([^\s\0]{1,4096})[ \t]")
 BINARY_VECTOR = re.compile(rb"\0B([FD])(?:V |M \x04\x01\0\0\0)\x04(.{4})", re.DOTALL)
 TEXT_VECTOR = re.compile(rb"\s*\[\s*([^\[\]\n]*)\s*\]")
@@ -61,12 +62,15 @@ def _entry(path: str, data: mmap.mmap, position: int, key: str) -> tuple[Entry, 
 
 def _index_archive(path: Path) -> Iterator[tuple[str, Entry]]:
     with _mapped(path) as data:
-        position = 0
+        position = released = 0
         while not BLANK_TO_THE_END.match(data, position):
             if not (match := KEY.match(data, position)):
                 raise InputError(f"{path}, byte {position}: expected an id. Is this a Kaldi archive?")
             key = match[1].decode(errors="replace")
             entry, position = _entry(str(path), data, match.end(), key)
+            if position - released > RELEASE_BYTES and hasattr(data, "madvise"):
+                data.madvise(mmap.MADV_DONTNEED)  # or the pages passed over count as this process's memory
+                released = position
             yield key, entry
 
 

@@ -112,6 +112,10 @@ def _with_side(name: str) -> pl.Expr:
 
 
 def refuse_repeats(path: Path, table: pl.DataFrame, columns: list[str], what: str) -> None:
+    # Equal rows have equal hashes, and hashes take far less memory to compare.
+    hashes = table.select(columns).hash_rows()
+    if hashes.n_unique() == len(hashes):
+        return
     repeated = ~pl.struct(columns).is_first_distinct()
     refuse_rows(path, table, repeated, f"a repeated {what}", columns, "List each one once.")
 
@@ -182,9 +186,13 @@ def select_trials(path: Path, table: pl.DataFrame, where: str | None) -> pl.Data
         table = _filter(path, table, where)
     label = pl.lit(None, pl.Boolean)
     if "label" in table:
-        label = pl.col("label").str.to_lowercase().replace_strict(LABELS, default=None, return_dtype=pl.Boolean)
+        meanings = {word: LABELS.get(word.lower()) for word in table["label"].unique().drop_nulls()}
+        label = pl.col("label").replace_strict(meanings, default=None, return_dtype=pl.Boolean)
         refuse_rows(path, table, label.is_null(), "an unknown label", ["label"], "Use target or nontarget.")
-    table = table.select(LINE, "model", _with_side("test"), "side", label=label, name="test")
+    sided = table.select(pl.col("side").is_not_null().any() | pl.col("test").unique().str.contains(":[AB]$").any())
+    table = table.select(
+        LINE, "model", _with_side("test") if sided.item() else "test", "side", label=label, name="test"
+    )
     refuse_repeats(path, table, ["model", "test"], "trial")
     return table.drop(LINE)
 

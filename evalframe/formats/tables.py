@@ -2,10 +2,12 @@
 
 import csv
 import gzip
+import io
 import re
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import polars as pl
@@ -43,12 +45,12 @@ def read_text(path: Path) -> str:
 
 def read_table(path: Path, layout: Layout) -> pl.DataFrame:
     """Trimmed text columns under lower-case names, plus each row's line number. Empty cells are null."""
-    text = read_text(path)
-    top = text.split("\n", HEADER_SEARCH_LINES)[:HEADER_SEARCH_LINES]
+    data = read_text(path).encode()
+    top = [line.decode().rstrip("\n") for line in islice(io.BytesIO(data), HEADER_SEARCH_LINES)]
     if header := _find_header(path, top, layout):
-        table = _read_delimited(path, text, *header)
+        table = _read_delimited(path, data, *header)
     else:
-        lines = _lines(text).with_columns(pl.col("text").str.strip_chars())
+        lines = _lines(data).with_columns(pl.col("text").str.strip_chars())
         lines = lines.filter(pl.col("text").str.contains(r"^[,;\s]*[^#,;\s]"))
         table = layout.headerless(path, lines) if len(lines) else lines
     if table.is_empty():
@@ -71,8 +73,8 @@ def refuse_rows(
         )
 
 
-def _lines(text: str) -> pl.DataFrame:
-    return pl.Series("text", [text]).str.split("\n").explode().to_frame().with_row_index(LINE, 1)
+def _lines(data: bytes) -> pl.DataFrame:
+    return pl.Series("text", [data]).cast(pl.String).str.split("\n").explode().to_frame().with_row_index(LINE, 1)
 
 
 def _find_header(path: Path, top: list[str], layout: Layout) -> tuple[int, str, list[str]] | None:
@@ -111,27 +113,36 @@ def _canonical(names: list[str], layout: Layout) -> list[str]:
     return names
 
 
-def _read_delimited(path: Path, text: str, header_line: int, separator: str, names: list[str]) -> pl.DataFrame:
+def _read_delimited(path: Path, data: bytes, header_line: int, separator: str, names: list[str]) -> pl.DataFrame:
     if separator == " " and len(names) > 1:
         spaced = pl.col("text").str.strip_chars().str.replace_all(r"[ \t]+", " ")
-        text = _lines(text).select(spaced.str.join("\n")).item()
+        data = _lines(data).select(spaced.str.join("\n")).item().encode()
     columns = [name or f"#{position}" for position, name in enumerate(names)] + ["#surplus"]
-    try:
-        table = pl.read_csv(
-            text.encode(),
-            has_header=False,
-            skip_lines=header_line,
-            separator=separator if len(names) > 1 else "\t",
-            schema=dict.fromkeys(columns, pl.String),
-            missing_columns="insert",
-            truncate_ragged_lines=True,
-            raise_if_empty=False,
-        )
-    except pl.exceptions.PolarsError as error:
-        refuse_rows(path, _lines(text), pl.col("text").str.count_matches('"') % 2 == 1, "an unclosed quote")
-        raise InputError(f"{path} is not a well-formed table: {str(error).splitlines()[0][:200]}") from error
+    cells = pl.scan_csv(
+        data,
+        has_header=False,
+        skip_lines=header_line,
+        separator=separator if len(names) > 1 else "\t",
+        schema=dict.fromkeys(columns, pl.String),
+        missing_columns="insert",
+        truncate_ragged_lines=True,
+        raise_if_empty=False,
+    )
     trimmed = pl.all().str.strip_chars()
-    table = table.select(pl.when(trimmed != "").then(trimmed)).with_row_index(LINE, header_line + 1)
-    table = table.filter(pl.any_horizontal(pl.exclude(LINE).is_not_null()))
+    # As categories, the ids that fill a long list are held once each.
+    cells = cells.select(pl.when(trimmed != "").then(trimmed).cast(pl.Categorical(pl.Categories.random())))
+    cells = cells.with_row_index(LINE, header_line + 1).filter(pl.any_horizontal(pl.exclude(LINE).is_not_null()))
+    try:
+        table = cells.collect(engine="streaming")
+    except pl.exceptions.PolarsError as error:
+        refuse_rows(path, _lines(data), pl.col("text").str.count_matches('"') % 2 == 1, "an unclosed quote")
+        raise InputError(f"{path} is not a well-formed table: {str(error).splitlines()[0][:200]}") from error
     refuse_rows(path, table, pl.col("#surplus").is_not_null(), "more cells than the header", ["#surplus"])
-    return table.select(LINE, *(pl.col(f"^{re.escape(name)}$") for name in names if name))
+    return pl.DataFrame([table[LINE], *(_as_text(table[name]) for name in names if name)])
+
+
+def _as_text(categories: pl.Series) -> pl.Series:
+    """Strings that share their bytes, which a cast would copy for every row."""
+    distinct = categories.unique().drop_nulls()
+    places = categories.to_physical().replace_strict(distinct.to_physical(), pl.int_range(len(distinct), eager=True))
+    return distinct.cast(pl.String).gather(places.cast(pl.UInt32))
