@@ -45,8 +45,9 @@ def measure(title, folder, trial_settings, ids, speakers, background, dimension,
         results, seconds, peaks = run_command(folder / "experiment.toml", folder / f"{kind}-{background}", *options)
         system = results["systems"][0]
         print(
-            f"{title}, {kind} with T-norm: {system['trials']:,} trials, {system['targets']:,} targets, {seconds:.1f} s; "
-            f"peak {peaks[0] / 1e9:.2f} GB in the client and {max(peaks[1:]) / 1e9:.2f} GB in a worker; "
+            f"{title}, {kind} with T-norm: {system['trials']:,} trials, {system['targets']:,} targets, "
+            f"{seconds:.1f} s; peak {peaks[0] / 1e9:.2f} GB in the client and "
+            f"{max(peaks[1:]) / 1e9:.2f} GB in a worker; "
             f"EER on simulated vectors {100 * system['eer']:.2f}%"
         )
 

@@ -5,9 +5,9 @@ import tomllib
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, ValidationError, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
 
 import evalframe.frontend.mfcc
 import evalframe.models.svm
@@ -15,14 +15,13 @@ import evalframe.vectors.glds
 import evalframe.vectors.nap
 import evalframe.vectors.scaling  # noqa: F401 (importing a stage registers it)
 from evalframe.errors import InputError, suggestion
-from evalframe.formats.tables import read_text
+from evalframe.formats.files import read_toml
 from evalframe.metrics.costs import Cost
 from evalframe.scores.fusion import Fusion
 from evalframe.scores.normalization import Norm
-from evalframe.stage import REGISTRY, Extractor, FrontEnd, Model, Settings, Stage, Transform, UserPath
+from evalframe.settings import Settings, UserPath, validate
+from evalframe.stage import REGISTRY, Extractor, FrontEnd, Model, Stage, Transform
 from evalframe.vectors.file import VectorFiles
-
-SettingsType = TypeVar("SettingsType", bound=Settings)
 
 
 def _stage(slot: str, value: Any, info: ValidationInfo) -> Stage:
@@ -79,17 +78,20 @@ class System(Lists):
     model: Annotated[Model, _slot("model")]
     norm: Annotated[Norm, _slot("norm")] | None = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _with_default_stages(cls, value: Any) -> Any:
-        if not isinstance(value, Mapping):
-            return value
-        value = {"vectors": "glds", "model": "svc", **value}
-        if not (isinstance(value["vectors"], Mapping) and str(value["vectors"].get("kind")).lower() == "file"):
-            return {"features": "mfcc", **value}
-        if "features" in value:
-            raise ValueError("vectors from a file take no features")
-        return value
+    @staticmethod
+    def with_default_stages(table: Any) -> Any:
+        """Filled in before overrides apply, so that they can reach a stage that the file leaves out."""
+        if not isinstance(table, Mapping):
+            return table
+        vectors = table.get("vectors")
+        from_file = isinstance(vectors, Mapping) and str(vectors.get("kind")).lower() == VectorFiles.kind
+        return {"vectors": "glds", "model": "svc", **({} if from_file else {"features": "mfcc"}), **table}
+
+    @model_validator(mode="after")
+    def _features_fit_the_vectors(self) -> Self:
+        if isinstance(self.vectors, VectorFiles) == bool(self.features):
+            raise ValueError("vectors from a file take no features, and all others need them")
+        return self
 
     def describe(self) -> dict[str, Any]:
         """Every stage's resolved settings, under the dotted keys that `--override` takes."""
@@ -132,35 +134,16 @@ class Experiment(Settings):
         return self
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from error
-
-
-def validate(cls: type[SettingsType], data: Mapping[str, Any], path: Path | None) -> SettingsType:
-    """Settings from a file's contents, or InputError with every fault. Paths are relative to the file."""
-    try:
-        return cls.model_validate(data, context={"folder": path.absolute().parent if path else Path.cwd()})
-    except ValidationError as error:
-        problems = []
-        for fault in error.errors():
-            key = ".".join(str(part) for part in fault["loc"] if part != "[key]")
-            message = fault["msg"].removeprefix("Value error, ").rstrip(".")
-            parts = (path, key, message if message.endswith("?") else f"{message}.")
-            problems.append(": ".join(str(part) for part in parts if part))
-        raise InputError(*problems) from None
-
-
 def load_experiment(source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Experiment:
     path = None if isinstance(source, Mapping) else Path(source)
     data = dict(source) if isinstance(source, Mapping) else read_toml(Path(source))
+    if isinstance(systems := data.get("systems"), Mapping):
+        data["systems"] = {name: System.with_default_stages(system) for name, system in systems.items()}
     for key, value in (overrides or {}).items():
         parts = key.split(".")
         if parts[0] not in Experiment.model_fields:
-            if parts[0] not in (systems := data.get("systems", {})):
-                known = [*systems, *Experiment.model_fields]
+            if parts[0] not in (systems or {}):
+                known = [*(systems or {}), *Experiment.model_fields]
                 raise InputError(f"Override {key}: no system '{parts[0]}'. {suggestion(parts[0], known)}")
             parts.insert(0, "systems")
         data = _replaced(data, parts, value, key)

@@ -5,45 +5,18 @@ Stages work on NumPy arrays. They know nothing of Dask, Zarr or where their inpu
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
 
-from evalframe.errors import suggestion
+from evalframe.settings import Settings, UserPath
 
 if TYPE_CHECKING:
     from evalframe.models.background import Background
 
 Arrays = dict[str, np.ndarray]
-
-
-def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
-    folder = (info.context or {}).get("folder", Path.cwd())
-    return folder / path.expanduser()
-
-
-UserPath = Annotated[Path, AfterValidator(_beside_the_file)]
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
-
-    @model_validator(mode="wrap")
-    @classmethod
-    def _suggest_known_keys(cls, value: Any, handler: Callable[[Any], Any]) -> Any:
-        try:
-            return handler(value)
-        except ValidationError as error:
-            faults: list[Any] = error.errors()
-            for fault in faults:
-                if fault["type"] == "extra_forbidden":
-                    advice = suggestion(str(fault["loc"][-1]), cls.model_fields)
-                    fault.update(type="value_error", ctx={"error": f"unknown key. {advice}"})
-            raise ValidationError.from_exception_data(error.title, faults) from None
 
 
 class Stage(Settings, ABC):

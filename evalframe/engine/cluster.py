@@ -18,8 +18,8 @@ from threadpoolctl import threadpool_limits
 from evalframe.engine.artifact import forget_loaded
 from evalframe.engine.scheduler import Distributed, Embedded, Scheduler
 from evalframe.errors import InputError
-from evalframe.experiment import read_toml, validate
-from evalframe.stage import Settings, UserPath
+from evalframe.formats.files import read_toml
+from evalframe.settings import Settings, UserPath, validate
 from evalframe.version import __version__
 
 if TYPE_CHECKING:

@@ -1,13 +1,15 @@
 """Stored results as tables and as xarray objects with ids for coordinates."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
 from evalframe.engine.artifact import Artifact, Damaged, forget_loaded
+from evalframe.engine.store import withdraw_damage
 from evalframe.engine.trials import TARGET, UNUSED
 from evalframe.errors import InputError
 
@@ -20,6 +22,8 @@ def reading() -> Iterator[None]:
     try:
         yield
     except Damaged as damage:
+        with suppress(OSError):  # a reader may have no right to write
+            withdraw_damage(Path(damage.folder))
         raise InputError(f"{damage.folder} is missing or damaged. Run the experiment again to repair it.") from damage
     finally:
         forget_loaded()

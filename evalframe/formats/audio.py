@@ -47,7 +47,7 @@ def probe(recording: Recording) -> Probe:
             if header := _shorten_header(file):
                 rate, channels, frames = header.sample_rate, header.channel_count, header.sample_count
             else:
-                with soundfile.SoundFile(recording.path) as sound:
+                with _open(file) as sound:
                     rate, channels, frames = sound.samplerate, sound.channels, sound.frames
     except OSError as error:
         raise UnusableUtterance(f"{recording.path}: {error.strerror}") from error
@@ -58,10 +58,8 @@ def probe(recording: Recording) -> Probe:
 def read(recording: Recording, rate: int | None = None) -> np.ndarray:
     """Float32 samples between -1 and 1, resampled to `rate` if one is given."""
     with _decoding(recording), open(recording.path, "rb", buffering=0) as file:  # noqa: PTH123
-        source: str | io.BytesIO = recording.path
-        if _shorten_header(file):
-            source = io.BytesIO(_shorten_as_wav(recording.path, os.fstat(file.fileno()).st_mtime_ns))
-        with soundfile.SoundFile(source) as sound:
+        wav = _shorten_header(file) and _shorten_as_wav(recording.path, os.fstat(file.fileno()).st_mtime_ns)
+        with soundfile.SoundFile(io.BytesIO(wav)) if wav else _open(file) as sound:
             own_rate = sound.samplerate
             column, first, stop = _extent(recording, own_rate, sound.channels, sound.frames)
             if first:
@@ -80,6 +78,12 @@ def _decoding(recording: Recording) -> Iterator[None]:
     except (soundfile.LibsndfileError, desphere.DesphereError) as error:
         reason = getattr(error, "error_string", error)
         raise UnusableUtterance(f"{recording.path} cannot be decoded: {reason}") from error
+
+
+def _open(file: io.FileIO) -> soundfile.SoundFile:
+    """By descriptor, so that the content decides the format and the name does not."""
+    file.seek(0)
+    return soundfile.SoundFile(os.dup(file.fileno()))
 
 
 def _shorten_header(file: io.FileIO) -> desphere.SphereHeader | None:
@@ -111,11 +115,12 @@ def _extent(recording: Recording, rate: int, channels: int, frames: int) -> tupl
 
 def find_audio(folder: Path) -> list[Path]:
     """The audio files below a folder, in sorted order, through links and without hidden files."""
-    found = []
+    found, visited = [], set()
     for parent, folders, files in os.walk(folder, followlinks=True):
-        here = Path(parent).resolve()
-        folders[:] = [
-            name for name in folders if not name.startswith(".") and not here.is_relative_to((here / name).resolve())
-        ]
+        if (real := Path(parent).resolve()) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
         found += [Path(parent, name) for name in files if not name.startswith(".")]
     return sorted(path for path in found if path.suffix.lower() in EXTENSIONS)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evalframe.errors import InputError
-from evalframe.formats.tables import read_text
+from evalframe.formats.files import read_text
 
 RELEASE_BYTES = 64 << 20
 KEY = re.compile(rb"(?:\xef\xbb\xbf)?\s*([^\s\0]{1,4096})[ \t]")

@@ -200,14 +200,14 @@ def select_trials(path: Path, table: pl.DataFrame, where: str | None) -> pl.Data
 def _filter(path: Path, table: pl.DataFrame, where: str) -> pl.DataFrame:
     try:
         condition = pl.sql_expr(where)
-        typed = table.select(name for name in set(condition.meta.root_names()) if name in table)
+        typed = table.select(pl.col(name.lower()).alias(name) for name in set(condition.meta.root_names()))
         for column in typed:
             numbers = column.str.replace(",", ".").cast(pl.Float64, strict=False)
-            if column.name not in ("model", "test") and numbers.null_count() == column.null_count():
+            if column.name.lower() not in ("model", "test") and numbers.null_count() == column.null_count():
                 typed = typed.with_columns(numbers)
         selected = table.filter(typed.select(condition).to_series())
     except pl.exceptions.PolarsError as error:
-        reason, columns = str(error).splitlines()[0], ", ".join(table.columns[1:])
+        reason, columns = str(error).splitlines()[0].partition(";")[0], ", ".join(table.columns[1:])
         raise InputError(f'where = "{where}" fails on {path}: {reason}. Its columns: {columns}.') from error
     if selected.is_empty():
         raise InputError(f'where = "{where}" selects no trial of {path}.')

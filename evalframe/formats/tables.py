@@ -1,10 +1,8 @@
 """Text tables as people save them: any usual separator, with or without a header, plain or gzipped."""
 
 import csv
-import gzip
 import io
 import re
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -13,6 +11,7 @@ from pathlib import Path
 import polars as pl
 
 from evalframe.errors import InputError, counted, some
+from evalframe.formats.files import read_text
 
 SEPARATORS = ("\t", ",", ";", "|", " ")
 HEADER_SEARCH_LINES = 30
@@ -30,17 +29,6 @@ class Layout:
     names: Mapping[str, Sequence[str]]
     required: Sequence[str]
     headerless: Callable[[Path, pl.DataFrame], pl.DataFrame]
-
-
-def read_text(path: Path) -> str:
-    opener = gzip.open if path.suffix == ".gz" else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            return file.read()
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}.") from error
 
 
 def read_table(path: Path, layout: Layout) -> pl.DataFrame:
@@ -128,7 +116,7 @@ def _read_delimited(path: Path, data: bytes, header_line: int, separator: str, n
         truncate_ragged_lines=True,
         raise_if_empty=False,
     )
-    trimmed = pl.all().str.strip_chars()
+    trimmed = pl.all().str.strip_chars(' \t\xa0"')  # quotes too: after ", " polars takes them for text
     # As categories, the ids that fill a long list are held once each.
     cells = cells.select(pl.when(trimmed != "").then(trimmed).cast(pl.Categorical(pl.Categories.random())))
     cells = cells.with_row_index(LINE, header_line + 1).filter(pl.any_horizontal(pl.exclude(LINE).is_not_null()))

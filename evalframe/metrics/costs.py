@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from evalframe.errors import suggestion
-from evalframe.stage import Settings
+from evalframe.settings import Settings
 
 PRESETS = {
     "sre06": {"p_target": 0.01, "c_miss": 10},

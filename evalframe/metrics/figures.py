@@ -9,8 +9,8 @@ from evalframe.errors import InputError, counted, some
 from evalframe.metrics.costs import Cost
 from evalframe.metrics.counts import Corners
 from evalframe.metrics.roc import Roc
-
-Arrays = dict[str, np.ndarray]
+from evalframe.settings import validate
+from evalframe.stage import Arrays
 
 
 @dataclass(frozen=True)
@@ -106,5 +106,5 @@ def evaluate(scores: Any, labels: Any, *, cost: str | dict[str, float] | None = 
         raise InputError("Labels must be true and false, 1 and 0, or 1 and -1.")
     if is_target.all() or not is_target.any():
         raise InputError("Figures need both target and non-target trials.")
-    tally = Tally({"score": scores[is_target]}, {}, Cost.model_validate(cost or {}))
+    tally = Tally({"score": scores[is_target]}, {}, validate(Cost, cost or {}))
     return tally.figures(tally.count({"score": scores[~is_target]}))

@@ -17,6 +17,7 @@ from evalframe.models.working_set import Problem, solve
 from evalframe.stage import Arrays, Model, Target, register
 
 SUPPORT_PER_PRODUCT = 2048
+MAX_ITERATIONS = 10_000_000  # LIBSVM's own limit, which scikit-learn lifts
 
 
 class Svm(Model):
@@ -27,7 +28,7 @@ class Svm(Model):
     gamma: float | None = Field(None, gt=0)
     degree: int = Field(3, ge=1)
     coef0: float = 0.0
-    tolerance: float = Field(1e-3, ge=1e-9, lt=1)
+    tolerance: float = Field(1e-3, ge=1e-7, lt=1)
 
     @property
     def scores_pairs(self) -> bool:
@@ -55,9 +56,14 @@ class Svm(Model):
     def _fit(self, name: str, estimator: Any, kernel: np.ndarray, **data: Any) -> tuple[np.ndarray, float]:
         """A coefficient for every row of the kernel matrix, and the bias."""
         try:
-            fitted = estimator(kernel="precomputed", tol=self.tolerance).fit(kernel, **data)
+            fitted = estimator(kernel="precomputed", tol=self.tolerance, max_iter=MAX_ITERATIONS).fit(kernel, **data)
         except ValueError as error:
             raise InputError(f"Model {name} cannot be trained as {self.kind}: {error}") from error
+        if fitted.fit_status_:
+            raise InputError(
+                f"Model {name} did not converge in {MAX_ITERATIONS:,} iterations. Lower C, raise tolerance, "
+                'or scale the vectors with the transform "minmax".'
+            )
         coefficients = np.zeros(len(kernel))
         coefficients[fitted.support_] = fitted.dual_coef_[0]
         return coefficients, float(fitted.intercept_[0])
@@ -150,7 +156,6 @@ class TwoClassSvm(Svm):
 
     needs_background = True
     needs_gram = True
-    free_edges: ClassVar[tuple[int, ...]] = (-1,)  # signs of the coefficients whose margin the solver places
     probability: bool = False
 
     @abstractmethod
@@ -223,7 +228,7 @@ class Svc(ClassCosts):
 
 @register
 class NuSvc(TwoClassSvm):
-    """`nu` is a share of all training vectors. By default it is half the largest that a model allows."""
+    """`nu` is a share of all training vectors. By default it is a little under half the largest that a model allows."""
 
     kind = "nu-svc"
     libsvm_type = "nu_svc"
@@ -231,7 +236,8 @@ class NuSvc(TwoClassSvm):
 
     def _budget(self, own: int, negatives: int) -> float:
         """The sum of all coefficients before LIBSVM rescales them."""
-        return self.nu * (own + negatives) if self.nu else min(own, negatives)
+        # An even sum could put every coefficient at a bound, which leaves the bias and scale undetermined.
+        return self.nu * (own + negatives) if self.nu else min(own, negatives) - 0.5
 
     def check_enrolment(self, names: Sequence[str], utterances: np.ndarray, background: int) -> None:
         super().check_enrolment(names, utterances, background)
@@ -296,7 +302,6 @@ class EpsilonSvr(Regression):
 class NuSvr(Regression):
     kind = "nu-svr"
     libsvm_type = "nu_svr"
-    free_edges = (-1, 1)
     nu: float = Field(0.5, gt=0, le=1)
 
     def _total_weight(self, own: int, negatives: int) -> float:

@@ -123,7 +123,7 @@ def _choose_next_rows(svm: "TwoClassSvm", problem: Problem) -> bool:
     excess = svm.excess(problem)
     violators = int(np.count_nonzero(excess[outside] > svm.tolerance / 2))
     if not violators:
-        nearest = _rows_that_bound_the_bias(svm, problem)
+        nearest = _rows_that_bound_the_bias(problem)
         problem.rows = np.union1d(problem.rows, nearest)
         return bool(outside[nearest].any())
 
@@ -136,12 +136,12 @@ def _choose_next_rows(svm: "TwoClassSvm", problem: Problem) -> bool:
     return True
 
 
-def _rows_that_bound_the_bias(svm: "TwoClassSvm", problem: Problem) -> np.ndarray:
+def _rows_that_bound_the_bias(problem: Problem) -> np.ndarray:
     """With every coefficient at its bound, LIBSVM puts the bias midway to the nearest unused rows."""
     unused = problem.negatives.copy()
     unused[problem.support] = False
-    sides = [problem.coefficients[problem.coefficients * sign > 0] for sign in svm.free_edges]
-    if not unused.any() or all(len(side) and side.min() < side.max() for side in sides):
+    sizes = np.abs(problem.coefficients)
+    if not unused.any() or sizes.min(initial=np.inf) < sizes.max(initial=0):
         return problem.support[:0]
     rows = np.flatnonzero(unused)
     return rows[[problem.values[rows].argmin(), problem.values[rows].argmax()]]

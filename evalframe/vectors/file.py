@@ -4,7 +4,8 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from evalframe.stage import Stage, UserPath, register
+from evalframe.settings import UserPath
+from evalframe.stage import Stage, register
 
 
 @register

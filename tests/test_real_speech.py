@@ -1,0 +1,17 @@
+import tomllib
+from pathlib import Path
+
+import evalframe
+
+# EER of a plain python_speech_features and scikit-learn script on the same lists.
+PLAIN_SCRIPT = {"svc": 0.1396, "svc-t": 0.1340, "svr": 0.1340, "svr-t": 0.1333, "sum": 0.1333}
+
+
+def test_the_main_job_is_within_half_a_point_of_a_plain_script(real_data, tmp_path, monkeypatch):
+    experiment = tomllib.loads((Path(__file__).parent.parent / "protocols/glds-svm.toml").read_text())
+    monkeypatch.chdir(real_data / "speaker")
+    run = evalframe.run(experiment, out=tmp_path, progress=False)
+    assert not run.results["warnings"]
+    for name, floor in PLAIN_SCRIPT.items():
+        assert (run.figures(name)["trials"], run.figures(name)["targets"]) == (82_655, 2426)
+        assert run.figures(name)["eer"] <= floor + 0.005
