@@ -1,6 +1,7 @@
 """What the benchmarks share: timing, and writing and running experiments."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -36,11 +37,30 @@ def write_list(path, header, rows):
     Path(path).write_text("\n".join([header, *map(str, rows)]) + "\n")
 
 
-def run_command(experiment, out, *options):
-    """Run `evalframe run`. Returns the results, the wall time, and each process's peak resident bytes (Linux)."""
-    command = [sys.executable, "-m", "evalframe", "run", str(experiment), "--out", str(out), "--json", *options]
+def evalframe_command(experiment, out, *options):
+    return [sys.executable, "-m", "evalframe", "run", str(experiment), "--out", str(out), *options]
+
+
+def compare_commands(work, repeats, cores, peer_arguments, experiment, outs):
+    """Time a peer's script and `evalframe run` as whole commands, start-up included."""
+
+    def call(command):
+        subprocess.run(command, check=True, capture_output=True, env=os.environ | {"OPENBLAS_NUM_THREADS": str(cores)})
+
+    times, _ = best_of(
+        repeats,
+        lambda: call([sys.executable, Path(__file__).with_name("peers.py"), *peer_arguments]),
+        lambda: call(evalframe_command(experiment, next(outs), "--workers", str(cores), "--no-report")),
+    )
+    report(work, *times)
+
+
+def run_watching_memory(experiment, out, *options):
+    """The results and wall time of `evalframe run`, and each process's peak resident bytes (Linux)."""
     start, peaks = time.perf_counter(), {}
-    process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    process = psutil.Popen(
+        evalframe_command(experiment, out, *options), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    )
     while process.poll() is None:
         try:
             for one in [process, *process.children(recursive=True)]:

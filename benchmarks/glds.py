@@ -9,11 +9,9 @@ from itertools import count
 from pathlib import Path
 
 import numpy as np
-import python_speech_features as psf
+import peers
 import soundfile
-from common import best_of, report, run_command, write_list
-from scipy.signal import lfilter
-from sklearn.preprocessing import PolynomialFeatures
+from common import best_of, compare_commands, report, write_list
 from threadpoolctl import threadpool_limits
 
 import evalframe
@@ -23,18 +21,6 @@ from evalframe.frontend.mfcc import Mfcc
 from evalframe.vectors.glds import Glds
 
 RATE = 8000
-
-
-def peer_frames(samples):
-    cepstra = psf.mfcc(samples, RATE, 0.02, 0.01, 20, 26, 256, 300, 3300, appendEnergy=False, winfunc=np.hamming)[:, 1:]
-    # The frames are chosen by evalframe, outside the clock, so that both sides expand the same number.
-    cepstra = lfilter([0.2, 0.1, 0, -0.1, -0.2], [1, -0.98], cepstra - cepstra.mean(axis=0), axis=0)
-    return np.hstack([cepstra, psf.delta(cepstra, 2)])
-
-
-def peer_vector(samples, kept, dtype):
-    frames = peer_frames(samples)[:kept].astype(dtype)
-    return PolynomialFeatures(3).fit_transform(frames).mean(axis=0)
 
 
 def speech(manifest, seconds):
@@ -47,13 +33,13 @@ def speech(manifest, seconds):
 def in_memory(samples):
     state = {"scale": np.ones(10_660)}
     every_frame = Mfcc(vad=False)
-    own, peer = Glds().extract(state, every_frame.frames(samples)), peer_vector(samples, None, np.float64)
+    own, peer = Glds().extract(state, every_frame.frames(samples)), peers.glds_vector(samples)
     difference = np.linalg.norm(own - peer) / np.linalg.norm(peer)
     kept = len(Mfcc().frames(samples))
     (double, single, ours), _ = best_of(
         7,
-        lambda: peer_vector(samples, kept, np.float64),
-        lambda: peer_vector(samples, kept, np.float32),
+        lambda: peers.glds_vector(samples, kept),
+        lambda: peers.glds_vector(samples, kept, np.float32),
         lambda: Glds().extract(state, Mfcc().frames(samples)),
     )
     seconds = len(samples) // RATE
@@ -78,15 +64,15 @@ def whole_runs(samples, folder, files=60):
         'protocol = { audio = "manifest.tsv", trials = "trials.tsv", background = "background.tsv" }\n[systems.glds]\n'
     )
     outs = (folder / f"run{number}" for number in count())
-    paths = [folder / f"{name}.wav" for name in names]
-    (peer, python, command), _ = best_of(
+    paths = [str(folder / f"{name}.wav") for name in names]
+    times, _ = best_of(
         2,
-        lambda: [peer_vector(soundfile.read(path)[0], n, np.float64) for path, n in zip(paths, kept, strict=True)],
+        lambda: peers.glds_vectors(paths, kept),
         lambda: evalframe.run(experiment, out=next(outs), workers=1, report=False, progress=False),
-        lambda: run_command(experiment, next(outs), "--workers", "1", "--no-report"),
     )
-    report(f"{files} WAV files of 150 s, evalframe.run", peer, python)
-    report("  the same as a command, start-up counted for evalframe only", peer, command)
+    report(f"{files} WAV files of 150 s, from Python", *times)
+    np.savez(folder / "peer.npz", paths=paths, kept=kept)
+    compare_commands("  as whole commands", 2, 1, ["glds", folder / "peer.npz"], experiment, outs)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from common import run_command, write_archive, write_list
+from common import run_watching_memory, write_archive, write_list
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -42,7 +42,9 @@ def measure(title, folder, trial_settings, ids, speakers, background, dimension,
             f'[systems.svm]\nvectors = {{ kind = "file", path = "vectors.ark" }}\nmodel = "{kind}"\nnorm = "t"\n'
         )
         options = "--cluster", "local", "--workers", "2", "--memory", "2GB"
-        results, seconds, peaks = run_command(folder / "experiment.toml", folder / f"{kind}-{background}", *options)
+        results, seconds, peaks = run_watching_memory(
+            folder / "experiment.toml", folder / f"{kind}-{background}", *options
+        )
         system = results["systems"][0]
         print(
             f"{title}, {kind} with T-norm: {system['trials']:,} trials, {system['targets']:,} targets, "

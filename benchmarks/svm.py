@@ -12,11 +12,12 @@ from itertools import count
 from pathlib import Path
 
 import numpy as np
+import peers
 import sklearn
-from common import best_of, report, run_command, write_archive, write_list
+from common import best_of, compare_commands, report, write_archive, write_list
 from libsvm import svmutil
 from scipy.sparse import csr_matrix
-from sklearn.svm import SVC, SVR
+from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
 import evalframe
@@ -32,10 +33,7 @@ from evalframe.vectors.glds import Glds
 BACKGROUND, MODELS, TESTS, TRIALS = 3841, 353, 1570, 22_131
 LINEAR_MODELS_TIMED = 4
 LABELS = np.r_[1.0, -np.ones(BACKGROUND)]
-KINDS = {
-    "svc": (Svc(C=10), lambda kernel: SVC(kernel=kernel, C=10)),
-    "epsilon-svr": (EpsilonSvr(C=10, epsilon=0.1), lambda kernel: SVR(kernel=kernel, C=10, epsilon=0.1)),
-}
+KINDS = {"svc": Svc(C=10), "epsilon-svr": EpsilonSvr(C=10, epsilon=0.1)}
 
 
 def make_vectors(manifest):
@@ -49,25 +47,6 @@ def make_vectors(manifest):
     vectors = np.array([glds.extract(state, frames) for frames in halves], np.float32)
     rest = np.random.default_rng(0).permutation(vectors[BACKGROUND:])
     return vectors[:BACKGROUND], rest[:MODELS], rest[MODELS:]
-
-
-def with_target(kernel, products, own):
-    kernel[0, 1:] = kernel[1:, 0] = products
-    kernel[0, 0] = own
-    return kernel
-
-
-def scikit_learn(make, background, models, tests, trials):
-    """As usually called, but with one kernel buffer for all models and only the listed trials scored."""
-    background, models, tests = (vectors.astype(np.float64) for vectors in (background, models, tests))
-    kernel = np.empty((BACKGROUND + 1,) * 2)
-    kernel[1:, 1:] = background @ background.T
-    products, test_kernel, scores = models @ background.T, tests @ background.T, []
-    for model, model_products, listed in zip(models, products, trials, strict=True):
-        fitted = make("precomputed").fit(with_target(kernel, model_products, model @ model), LABELS)
-        score = getattr(fitted, "decision_function", fitted.predict)
-        scores.append(score(np.column_stack([tests[listed] @ model, test_kernel[listed]])))
-    return np.concatenate(scores)
 
 
 def linear_kernel_seconds(background, models):
@@ -85,30 +64,31 @@ def linear_kernel_seconds(background, models):
 
 
 def solver_alone(kind, background, models):
-    svm, make = KINDS[kind]
     gram, products = background @ background.T, models @ background.T
     shared, kernel = Background(lambda: background, lambda: gram), np.pad(gram.astype(np.float64), (1, 0))
 
     def peer():
         with sklearn.config_context(assume_finite=True):
             for model, model_products in zip(models, products, strict=True):
-                make("precomputed").fit(with_target(kernel, model_products, model @ model), LABELS)
+                peers.fit_target(kind, kernel, model_products, model @ model)
 
     def own():
         every = np.ones(BACKGROUND, bool)
         solve(
-            svm, [Problem("", one[None], row[None], every) for one, row in zip(models, products, strict=True)], shared
+            KINDS[kind],
+            [Problem("", one[None], row[None], every) for one, row in zip(models, products, strict=True)],
+            shared,
         )
 
     report(f"{kind}, solver alone against assume_finite=True", *best_of(3, peer, own)[0])
 
 
-def write_experiment(folder, background, models, tests, trials):
+def write_experiment(folder, background, models, tests, listed):
     for prefix, vectors in (("b", background), ("m", models), ("t", tests)):
         write_archive(folder / f"{prefix}.ark", [f"{prefix}{row:04}" for row in range(len(vectors))], vectors)
     write_list(folder / "background.tsv", "utt", (f"b{row:04}" for row in range(BACKGROUND)))
     # The labels are arbitrary: they only make evalframe compute its figures too.
-    rows = (f"m{model:04} t{test:04} {int(test % 14 == 0)}" for model, listed in enumerate(trials) for test in listed)
+    rows = (f"m{model:04} t{test:04} {int(test % 14 == 0)}" for model, test in np.argwhere(listed))
     write_list(folder / "trials.tsv", "model test label", rows)
     for kind in KINDS:
         (folder / f"{kind}.toml").write_text(
@@ -120,25 +100,24 @@ def write_experiment(folder, background, models, tests, trials):
 def compare(kind, cores, folder, outs, data):
     experiment = folder / f"{kind}.toml"
     with threadpool_limits(cores):
-        (peer, python, command), (expected, run, _) = best_of(
+        times, (expected, run) = best_of(
             3,
-            lambda: scikit_learn(KINDS[kind][1], *data),
+            lambda: peers.svm_scores(kind, **data),
             lambda: evalframe.run(experiment, out=next(outs), workers=cores, report=False, progress=False),
-            lambda: run_command(experiment, next(outs), "--workers", str(cores), "--no-report"),
         )
-    print(
-        f"{kind} on {cores} core(s); largest score difference {np.abs(run.scores('svm').values - expected).max():.1e}"
-    )
-    report("  scikit-learn from memory, evalframe.run from archives", peer, python, "2x")
-    report("  the same as a command, start-up counted for evalframe only", peer, command)
-    return python
+    difference = np.abs(run.scores("svm").values - expected).max()
+    print(f"{kind} on {cores} core(s); largest score difference {difference:.1e}")
+    report("  scikit-learn from memory, evalframe.run from archives", *times, "2x")
+    compare_commands("  as whole commands", 3, cores, [kind, folder / "peer.npz"], experiment, outs)
+    return times[1]
 
 
 def main(manifest, folder):
     background, models, tests = make_vectors(manifest)
-    cells = np.sort(np.random.default_rng(1).choice(MODELS * TESTS, TRIALS, replace=False))
-    data = background, models, tests, [cells[cells // TESTS == model] % TESTS for model in range(MODELS)]
-    write_experiment(folder, *data)
+    listed = np.random.default_rng(1).permutation(MODELS * TESTS).reshape(MODELS, TESTS) < TRIALS
+    data = {"background": background, "models": models, "tests": tests, "listed": listed}
+    write_experiment(folder, **data)
+    np.savez(folder / "peer.npz", **data)
     outs = (folder / f"run{number}" for number in count())
     seconds = {(kind, cores): compare(kind, cores, folder, outs, data) for kind in KINDS for cores in (1, 2)}
     with threadpool_limits(1):

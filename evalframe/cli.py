@@ -117,11 +117,17 @@ def export(
     _say(f"Wrote {evalframe.export(run_dir, system=system, format=format, out=out, set=set)}")
 
 
+class _Messages(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+
+
 def main() -> None:
     gc.set_threshold(200_000)  # the default has the collector rescan the libraries again and again as they load
     handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("Warning: %(message)s"))
+    handler.setFormatter(_Messages())
     logging.getLogger("evalframe").addHandler(handler)
+    logging.getLogger("evalframe").setLevel(logging.INFO)
     try:
         app(prog_name="evalframe")
     except (InputError, OSError) as error:

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from evalframe.errors import InputError, counted, some
+from evalframe.formats.files import replacing
 from evalframe.formats.lists import read_folder
 
 log = logging.getLogger("evalframe")
@@ -53,36 +54,22 @@ def init(audio_dir: str | Path, *, out: str | Path, seed: int = 0) -> Path:
     folder, out = Path(audio_dir).expanduser().resolve(), Path(out).expanduser()
     if not folder.is_dir():
         raise InputError(f"{audio_dir} is not a folder.")
-    manifest = _manifest(folder)
+    manifest = read_folder(folder)
+    if len(loose := manifest.filter(pl.col("speaker").is_null())):
+        raise InputError(f"{folder}: these files lie in no speaker's folder: {some(loose['path'].to_list())}.")
     prefix = os.path.relpath(folder, out.resolve()) if folder.is_relative_to(out.resolve().parent) else str(folder)
     lists = {"manifest": manifest.with_columns(path=prefix + "/" + pl.col("path")), **_split(manifest, seed)}
     contents = {out / f"{name}.tsv": table.write_csv(separator="\t").encode() for name, table in lists.items()}
     contents[out / "experiment.toml"] = EXPERIMENT.encode()
     if changed := [path.name for path, content in contents.items() if path.exists() and path.read_bytes() != content]:
         raise InputError(f"{out} already has a different {some(changed)}. Choose another folder.")
-    out.mkdir(parents=True, exist_ok=True)
     for path, content in contents.items():
-        path.write_bytes(content)
+        with replacing(path) as temporary:
+            temporary.write_bytes(content)
+    _, path, speaker, _ = manifest.row(0)
+    found = f"{len(manifest):,} files of {manifest['speaker'].n_unique():,} speakers"
+    log.info("Found %s; the speaker of %s is %s.", found, path, speaker)
     return out / "experiment.toml"
-
-
-def _manifest(folder: Path) -> pl.DataFrame:
-    """Folders above speaker/session/file, such as LibriSpeech's subsets, are passed over."""
-    table = read_folder(folder).with_columns(parts=pl.col("utt").str.split("/"))
-    if len(loose := table.filter(pl.col("speaker").is_null())):
-        raise InputError(f"{folder}: these files lie in no speaker's folder: {some(loose['path'].to_list())}.")
-    depth = table["parts"].list.len()
-    level = max(int(depth.min()) - 3, 0)  # type: ignore[arg-type]
-    # A download often wraps speaker/file audio in one more folder.
-    while table["parts"].list.get(level).n_unique() == 1 and (depth > level + 2).all():
-        level += 1
-    in_session = pl.col("parts").list.len() > level + 2
-    return table.select(
-        "utt",
-        "path",
-        speaker=pl.col("parts").list.get(level),
-        session=pl.when(in_session).then(pl.col("parts").list.head(level + 2).list.join("/")),
-    )
 
 
 def _split(manifest: pl.DataFrame, seed: int) -> dict[str, pl.DataFrame]:

@@ -91,6 +91,8 @@ class System(Lists):
     def _features_fit_the_vectors(self) -> Self:
         if isinstance(self.vectors, VectorFiles) == bool(self.features):
             raise ValueError("vectors from a file take no features, and all others need them")
+        if self.features and isinstance(self.vectors, Extractor):
+            self.vectors.check_frames(self.features.dimension)
         return self
 
     def describe(self) -> dict[str, Any]:

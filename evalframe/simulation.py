@@ -11,6 +11,7 @@ import soundfile
 from scipy.signal import lfilter
 
 from evalframe.corpus import init
+from evalframe.formats.files import replacing
 from evalframe.results import Run
 from evalframe.running import run
 
@@ -37,8 +38,8 @@ def simulate_corpus(
                 samples = 0.3 * voice / np.abs(voice).max() + random.normal(0, 0.001, len(voice))
                 path = folder / f"speaker{speaker:02}" / f"session{session}" / f"{number}.wav"
                 if not path.exists():
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    soundfile.write(path, samples, RATE)
+                    with replacing(path) as temporary:
+                        soundfile.write(temporary, samples, RATE)
 
 
 def _speak(random: np.random.Generator, pitch: float, vowels: np.ndarray, seconds: float) -> np.ndarray:

@@ -95,6 +95,11 @@ class FrontEnd(Stage):
     def highest_frequency(self) -> float:
         return self.rate / 2
 
+    @property
+    @abstractmethod
+    def dimension(self) -> int:
+        """The length of a frame."""
+
     @abstractmethod
     def frames(self, samples: np.ndarray) -> np.ndarray:
         """Speech frames (time, dimension) of mono samples at `rate`, or UnusableUtterance."""
@@ -102,6 +107,9 @@ class FrontEnd(Stage):
 
 class Extractor(Trained):
     slot = "vectors"
+
+    def check_frames(self, dimension: int) -> None:
+        """Raise ValueError if the settings do not suit frames of this length."""
 
     @abstractmethod
     def dimension(self, state: Arrays) -> int:

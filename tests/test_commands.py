@@ -61,6 +61,10 @@ def test_the_experiment_examples_are_valid_and_every_setting_is_documented():
         assert [name for name in [stage.kind, *stage.model_fields] if f"`{name}`" not in manual] == []
 
 
+def test_a_folder_serves_as_the_manifest(audio_experiment):
+    assert evalframe.check(audio_experiment, overrides={"protocol.audio": "audio"}) == evalframe.check(audio_experiment)
+
+
 def test_check_run_and_export(audio_experiment):
     folder = audio_experiment.parent
     shutil.copy(ROOT / "protocols/glds-svm.toml", folder)
@@ -85,6 +89,7 @@ def test_help_and_evaluate_load_no_heavy_library():
     "layout",
     [
         "{speaker}/{session}/{take}.wav",
+        "{speaker}/{session}/microphone/{take}.wav",
         "LibriSpeech/part{half}/{speaker}/{session}/{take}.flac",
         "wav/{speaker}/{session}_{take}.mp3",
     ],

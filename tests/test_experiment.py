@@ -40,6 +40,7 @@ def test_every_mistyped_setting_is_named_at_once_with_the_nearest_known_one(tmp_
         ({"model": {"kind": "nu-svr", "target_label": -2}}, "above background_label"),
         ({"model": {"kind": "svc", "target_label": 5}}, "unknown key"),
         ({"model": {"kind": "svc", "C": float("nan")}}, "finite"),
+        ({"features": {"kind": "mfcc", "deltas": 2}, "vectors": {"kind": "glds", "degree": 5}}, "limit is 1,000,000"),
         ({"model": {"C": 1}}, "needs a kind"),
         ({"features": {"kind": "mfcc", "band": [300, 5000]}}, "half the rate"),
         ({"features": {"kind": "mfcc", "ceps": 26}}, "raise filters"),

@@ -19,6 +19,7 @@ def test_scores_leave_exactly_and_in_the_lists_order(protocol, format, order, sk
     models, tests, scores = np.array([line.split() for line in path.read_text().splitlines()[skipped:]])[:, order].T
     assert list(zip(models, tests, strict=True)) == [trial[:2] for trial in protocol.trials]
     np.testing.assert_array_equal(scores.astype(np.float32), run.scores("svm"))
+    assert run.figures("svm")["threshold"] in scores.astype(float)
 
 
 @pytest.mark.parametrize("kernel", ["linear", "polynomial", "rbf", "sigmoid"])

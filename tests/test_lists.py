@@ -36,6 +36,8 @@ def trials_of(path, where=None):
         "model|test|label\r007|a/1.wav|1\r007|NA|-1\rm2|a/1.wav|-1\r",
         "# Kaldi\n007 a/1.wav target\n\n007\tNA  nontarget \nm2 a/1.wav nontarget",
         "1 007 a/1.wav\r\n0 007 NA\r\n0 m2 a/1.wav\r\n",
+        "007\ta/1.wav\ttarget\n007\tNA\tnontarget\nm2\ta/1.wav\tnontarget\n",
+        "# model test label\n007 a/1.wav 1\n007 NA 0\nm2 a/1.wav 0\n",
         "007,a/1.wav,1\n007,NA,0\nm2,a/1.wav,0\n",
     ],
 )
@@ -57,6 +59,7 @@ def test_a_trial_list_reads_the_same_however_it_was_saved(saved, text):
         ('model,test,label\na,"b,1\na,c,0\n', "unclosed quote: line 2"),
         ("model,test,label,Label\na,b,1,0\n", "'label' stands twice"),
         ("a b target\na c nontarget\na d", "wrong number of fields: line 3"),
+        ("a,b,1\nmodel,test,label\nz,b,0\n", "line 1 could be a row"),
         ("1 5 0\n0 6 1\n", "both look like labels"),
         ("model,test\nné,b\n".encode("latin-1"), "not UTF-8"),
         ("model,test\na,b\n".encode("utf-16"), "not UTF-8"),

@@ -48,7 +48,7 @@ def test_counts_merged_over_any_blocks_match_brute_force(seed):
 
     targets, nontargets = scores[is_target].astype(float), scores[~is_target].astype(float)
     assert figures.eer == pytest.approx(oracles.eer(targets, nontargets), abs=1e-14)
-    assert figures.threshold == oracles.kaldi_threshold(targets, nontargets)
+    assert scores.dtype.type(figures.threshold) == oracles.kaldi_threshold(targets, nontargets)
     assert figures.min_dcf == pytest.approx(oracles.min_dcf(targets, nontargets, c_miss=10))
     assert figures.min_dcf_raw == pytest.approx(figures.min_dcf / 10)
     assert figures.act_dcf == pytest.approx((targets < np.log(9.9)).mean() + 9.9 * (nontargets >= np.log(9.9)).mean())

@@ -34,10 +34,8 @@ def test_glds_is_the_scaled_mean_of_the_explicit_monomials(features, degree, ord
     np.testing.assert_allclose(vector, monomials(test, degree, orders).mean(axis=0) / scale, atol=1e-5)
 
 
-def test_glds_dimensions_and_their_limit():
+def test_glds_dimensions():
     assert [len(monomial_sums(np.ones((2, 38), "f4"), 3, lower)) for lower in (False, True)] == [9880, 10660]
-    with pytest.raises(InputError, match="limit is 1,000,000"):
-        monomial_sums(np.ones((2, 57), "f4"), 5, True)
 
 
 @pytest.mark.parametrize("dimension", [12, 50, 200])

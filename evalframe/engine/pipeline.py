@@ -156,7 +156,7 @@ def _evaluate(
             outcome.systems[name] = SystemOutcome(own, Figures(len(trial_set.table)), None)
     if trial_set.labelled and len(group.jobs) > 1:
         systems = [outcome.systems[job.name] for job in group.jobs]
-        thresholds = np.array([system.figures.threshold for system in systems])
+        thresholds = np.array([system.figures.threshold for system in systems], np.float32)
         with _working_for(engine, ""):
             outcome.hard = find_hard(engine, [system.artifacts["scores"] for system in systems], labels, thresholds)
     return outcome

@@ -75,7 +75,7 @@ class Distributed(Scheduler):
         self.worker_memory = min((worker["memory_limit"] or sys.maxsize for worker in workers), default=sys.maxsize)
 
     def run(self, tasks: Sequence[Task], advance: Callable[[], None]) -> None:
-        from distributed import as_completed
+        from distributed import KilledWorker, as_completed
 
         markers = _markers(tasks)
         futures = self.client.get(_graph(markers), [marker.key for marker in markers], sync=False)
@@ -84,6 +84,10 @@ class Distributed(Scheduler):
                 if future.status != "finished":
                     future.result()
                 advance()
+        except KilledWorker as error:
+            raise OSError(
+                f"Workers died on the task {error.task}, most likely out of memory. Finished blocks are kept."
+            ) from error
         finally:
             self.client.cancel(futures)
 

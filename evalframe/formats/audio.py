@@ -18,6 +18,7 @@ from evalframe.errors import UnusableUtterance
 EXTENSIONS = {".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".sph"}
 SPHERE_MAGIC = b"NIST_1A"
 SPHERE_HEADER_BYTES = 1 << 14
+MAX_SAMPLES = 1 << 29  # 2 GB decoded: 18 hours at 8 kHz, or 3 at 48 kHz
 END_SLACK_SECONDS = 0.5  # segment lists round their times; Kaldi allows as much
 
 
@@ -65,7 +66,8 @@ def read(recording: Recording, rate: int | None = None) -> np.ndarray:
             if first:
                 sound.seek(first)
             samples = sound.read(stop - first, dtype="float32", always_2d=True)
-    if len(samples) < stop - first - END_SLACK_SECONDS * own_rate:
+            length_is_a_guess = sound.format == "MP3" and recording.end is None
+    if not length_is_a_guess and len(samples) < stop - first - END_SLACK_SECONDS * own_rate:
         raise UnusableUtterance(f"{recording.path} ends {len(samples) / own_rate:.1f} s in: it is cut short")
     samples = np.ascontiguousarray(samples[:, column])
     return samples if rate in (None, own_rate) else soxr.resample(samples, own_rate, rate)
@@ -110,6 +112,8 @@ def _extent(recording: Recording, rate: int, channels: int, frames: int) -> tupl
     stop = frames if recording.end is None else round(recording.end * rate)
     if first >= frames or stop > frames + END_SLACK_SECONDS * rate:
         raise UnusableUtterance(f"{recording.path} ends at {frames / rate:.2f} s, before the segment does")
+    if (min(stop, frames) - first) * channels > MAX_SAMPLES:
+        raise UnusableUtterance(f"{recording.path} is past the limit of {MAX_SAMPLES:,} samples; list segments of it")
     return channel - 1, first, min(stop, frames)
 
 

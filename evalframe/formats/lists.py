@@ -18,6 +18,7 @@ SIDE = ("side", "chan")
 LABELS = dict.fromkeys(("target", "tgt", "tar", "true", "yes", "y", "1", "1.0", "+1"), True) | dict.fromkeys(
     ("nontarget", "non-target", "non_target", "non", "imp", "impostor", "false", "no", "n", "0", "0.0", "-1"), False
 )
+MAX_SUBSETS = 10
 CHANNELS = {"a": 1, "b": 2} | {str(number): number for number in range(1, 65)}
 
 
@@ -144,21 +145,35 @@ def read_manifest(path: Path) -> pl.DataFrame:
 
 
 def read_folder(folder: Path) -> pl.DataFrame:
-    """Columns utt, path and speaker of speaker/[session/]file audio. An id is the path without its ending."""
+    """Columns utt, path, speaker and session of speaker/[session/]file audio. An id is a path without its ending."""
     files = [path.relative_to(folder) for path in find_audio(folder)]
     if not files:
         raise InputError(f"{folder} holds no audio files.")
-    table = pl.DataFrame(
-        {
-            "utt": [path.with_suffix("").as_posix() for path in files],
-            "path": [str(path) for path in files],
-            "speaker": [path.parts[0] if len(path.parts) > 1 else None for path in files],
-        },
-        schema_overrides={"speaker": pl.String},
-    )
+    level = _speaker_level([path.parent.parts for path in files])
+    rows = [
+        (
+            path.with_suffix("").as_posix(),
+            str(path),
+            path.parts[level] if len(path.parts) > level + 1 else None,
+            "/".join(path.parts[: level + 2]) if len(path.parts) > level + 2 else None,
+        )
+        for path in files
+    ]
+    table = pl.DataFrame(rows, dict.fromkeys(("utt", "path", "speaker", "session"), pl.String), orient="row")
     if len(twins := table.filter(pl.col("utt").is_duplicated())):
         raise InputError(f"{folder}: {twins['path'][0]} has a twin with another ending. Keep one of them.")
     return table
+
+
+def _speaker_level(folders: list[tuple[str, ...]]) -> int:
+    """How many folders stand above the speakers': a download's lone wrapper, or its few subsets."""
+    level, depth = 0, min(map(len, folders))
+    while depth - level > 1:
+        names = len({parts[level] for parts in folders})
+        if names > (MAX_SUBSETS if depth - level > 2 else 1):
+            break
+        level += 1
+    return level
 
 
 def read_utterances(path: Path) -> pl.DataFrame:

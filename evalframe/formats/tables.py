@@ -69,27 +69,40 @@ def _find_header(path: Path, top: list[str], layout: Layout) -> tuple[int, str, 
     """The header's line number, the separator and the column names."""
     incomplete = None
     for number, line in enumerate(top, 1):
-        candidates = []
-        for separator in SEPARATORS:
-            cells = line.split() if separator == " " else _cells(line, separator)
-            names = _canonical([cell.strip(' \t"#').lower() for cell in cells], layout)
-            candidates.append((sum(name in layout.names for name in names), separator, names))
-        known, separator, names = max(candidates, key=lambda candidate: candidate[0])
+        readings = {mark: _canonical([cell.lower() for cell in _cells(line, mark)], layout) for mark in SEPARATORS}
+        counts = {mark: sum(name in layout.names for name in names) for mark, names in readings.items()}
+        separator = max(counts, key=counts.__getitem__)
+        names, known = readings[separator], counts[separator]
         missing = [name for name in layout.required if name not in names]
         # A title may hold a column's name among its words, but a header is mostly names.
-        if not missing and (separator != " " or known > 1 or len(names) <= 2):
-            if repeated := {name for name in names if name and names.count(name) > 1}:
-                raise InputError(f"{path}, line {number}: the column '{repeated.pop()}' stands twice.")
+        if not missing and (separator != " " or known > 1 or len(names) == 1):
+            _check_header(path, top[: number - 1], separator, names)
             return number, separator, names
-        if missing and known and not incomplete and (known > 1 or (separator != " " and len(names) > 1)):
+        if missing and not incomplete and (known > 1 or (separator != " " and len(missing) < len(layout.required))):
             incomplete = f"{path}, line {number}: no column '{missing[0]}' among: {', '.join(names)}."
     if incomplete:
         raise InputError(incomplete)
     return None
 
 
+def _check_header(path: Path, above: list[str], separator: str, names: list[str]) -> None:
+    named = [name for name in names if name]
+    if repeated := [name for name in named if named.count(name) > 1]:
+        raise InputError(f"{path}, line {len(above) + 1}: the column '{repeated[0]}' stands twice.")
+    for number, line in enumerate(above, 1):
+        if not line.startswith("#") and sum(map(bool, _cells(line, separator))) == len(named):
+            raise InputError(
+                f"{path}, line {number} could be a row, but stands above the header on line {len(above) + 1}. "
+                "Move the header to the top, or start a title with #."
+            )
+
+
 def _cells(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator), []) if separator in line else []
+    if separator == " ":
+        cells = line.lstrip("# ").split()
+    else:
+        cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator)) if separator in line else []
+    return [cell.strip(' \t\xa0"#') for cell in cells]
 
 
 def _canonical(names: list[str], layout: Layout) -> list[str]:

@@ -56,6 +56,10 @@ class Mfcc(FrontEnd):
     def highest_frequency(self) -> float:
         return self.analysed_band[1]
 
+    @property
+    def dimension(self) -> int:
+        return self.ceps * (1 + self.deltas)
+
     def frames(self, samples: np.ndarray) -> np.ndarray:
         analyser = _analyser(self)
         if samples.ndim != 1:

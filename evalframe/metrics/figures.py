@@ -75,7 +75,7 @@ class Tally:
             trials=targets + nontargets,
             targets=targets,
             eer=float(roc.group_eers()[0]),
-            threshold=float(roc.threshold()),
+            threshold=float(str(roc.threshold())),  # the digits that an exported score file shows
             min_dcf=min_cost / cost.of_guessing,
             min_dcf_raw=min_cost,
             act_dcf=float(cost.of(miss, counts["accepted"] / nontargets)[0] / cost.of_guessing),

@@ -54,11 +54,6 @@ def monomial_sums(frames: np.ndarray, degree: int, with_lower_orders: bool) -> n
     """Each monomial's sum over frames (time, dimension), by rising degree and then lexicographically."""
     # With a constant first variable, the monomials of one degree are those of all lower degrees too.
     variables = frames.shape[1] + with_lower_orders
-    if (dimension := comb(variables + degree - 1, degree)) > MAX_DIMENSION:
-        raise InputError(
-            f"GLDS of degree {degree} on {frames.shape[1]} features has {dimension:,} dimensions, "
-            f"and the limit is {MAX_DIMENSION:,}. Lower the degree or the number of cepstra."
-        )
     if degree == 1:
         return np.r_[[len(frames)] * with_lower_orders, frames.sum(axis=0, dtype=np.float64)]
 
@@ -87,6 +82,13 @@ class Glds(Extractor):
     kind = "glds"
     degree: int = Field(3, ge=1, le=5)
     orders: Literal["all", "top"] = "all"
+
+    def check_frames(self, dimension: int) -> None:
+        if (size := comb(dimension + (self.orders == "all") + self.degree - 1, self.degree)) > MAX_DIMENSION:
+            raise ValueError(
+                f"GLDS of degree {self.degree} on {dimension} features has {size:,} dimensions, "
+                f"and the limit is {MAX_DIMENSION:,}. Lower the degree or the number of cepstra"
+            )
 
     def _sums(self, frames: np.ndarray) -> np.ndarray:
         return monomial_sums(frames, self.degree, self.orders == "all")

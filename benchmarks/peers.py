@@ -1,0 +1,53 @@
+"""The plain scripts that evalframe is timed against. As a command, each imports only what it needs.
+
+python benchmarks/peers.py glds|svc|epsilon-svr INPUT.npz
+"""
+
+import sys
+
+import numpy as np
+
+
+def glds_vector(samples, kept=None, dtype=np.float64):
+    """`kept` stands in for a voice detector, so that both sides expand the same number of frames."""
+    import python_speech_features as psf
+    from scipy.signal import lfilter
+    from sklearn.preprocessing import PolynomialFeatures
+
+    cepstra = psf.mfcc(samples, 8000, 0.02, 0.01, 20, 26, 256, 300, 3300, appendEnergy=False, winfunc=np.hamming)[:, 1:]
+    cepstra = lfilter([0.2, 0.1, 0, -0.1, -0.2], [1, -0.98], cepstra - cepstra.mean(axis=0), axis=0)
+    frames = np.hstack([cepstra, psf.delta(cepstra, 2)])[:kept].astype(dtype)
+    return PolynomialFeatures(3).fit_transform(frames).mean(axis=0)
+
+
+def glds_vectors(paths, kept):
+    import soundfile
+
+    return [glds_vector(soundfile.read(path)[0], count) for path, count in zip(paths, kept, strict=True)]
+
+
+def fit_target(kind, kernel, products, own):
+    """Put a target in the first row and column of the background's kernel matrix, and train."""
+    from sklearn.svm import SVC, SVR
+
+    kernel[0, 1:] = kernel[1:, 0] = products
+    kernel[0, 0] = own
+    estimator = SVC(kernel="precomputed", C=10) if kind == "svc" else SVR(kernel="precomputed", C=10, epsilon=0.1)
+    return estimator.fit(kernel, np.r_[1.0, -np.ones(len(products))])
+
+
+def svm_scores(kind, background, models, tests, listed):
+    """scikit-learn as usually called, but with one kernel buffer for all models and only listed trials scored."""
+    background, models, tests = (vectors.astype(np.float64) for vectors in (background, models, tests))
+    kernel = np.pad(background @ background.T, (1, 0))
+    test_kernel, scores = tests @ background.T, []
+    for model, products, chosen in zip(models, models @ background.T, listed, strict=True):
+        fitted = fit_target(kind, kernel, products, model @ model)
+        score = getattr(fitted, "decision_function", fitted.predict)
+        scores.append(score(np.column_stack([tests[chosen] @ model, test_kernel[chosen]])))
+    return np.concatenate(scores)
+
+
+if __name__ == "__main__":
+    kind, arrays = sys.argv[1], np.load(sys.argv[2])
+    glds_vectors(**arrays) if kind == "glds" else svm_scores(kind, **arrays)
