@@ -42,9 +42,8 @@ def measure(title, folder, trial_settings, ids, speakers, background, dimension,
             f'[systems.svm]\nvectors = {{ kind = "file", path = "vectors.ark" }}\nmodel = "{kind}"\nnorm = "t"\n'
         )
         options = "--cluster", "local", "--workers", "2", "--memory", "2GB"
-        results, seconds, peaks = run_watching_memory(
-            folder / "experiment.toml", folder / f"{kind}-{background}", *options
-        )
+        out = folder / f"{kind}-{background}"
+        results, seconds, peaks = run_watching_memory(folder / "experiment.toml", out, *options)
         system = results["systems"][0]
         print(
             f"{title}, {kind} with T-norm: {system['trials']:,} trials, {system['targets']:,} targets, "
