@@ -158,7 +158,9 @@ def test_without_enrolment_or_labels_a_model_is_an_utterance_and_there_are_only_
 
 def test_leaks_between_evaluation_and_training_are_reported(protocol):
     protocol.cohort.append(("e0001-5", "someone"))
+    protocol.background[0] = (protocol.background[0][0], "e0003")
     protocol.trials.append(("e0002", "e0002-0", "target", "m"))
     warnings = "\n".join(evalframe.check(protocol.experiment({"svm": {"norm": "t"}})).warnings)
     assert "cohort list holds 1 evaluation utterance, which biases the result: e0001-5" in warnings
+    assert "background list holds 1 evaluation speaker, which biases the result: e0003" in warnings
     assert "own enrolment utterance: e0002 e0002-0" in warnings

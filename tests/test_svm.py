@@ -144,3 +144,12 @@ def test_a_working_set_past_the_limit_is_refused(monkeypatch):
     background, targets, _ = simulate(dimension=700)
     with pytest.raises(InputError, match="more than 200 background vectors"):
         enrolled(EpsilonSvr(epsilon=0), targets, background)
+    with pytest.raises(InputError, match="12,000 of the 40,000 background vectors"):
+        NuSvr().check_enrolment(["m"], np.array([1]), 40_000)
+
+
+def test_a_model_that_needs_most_of_the_background_matches_libsvm():
+    background, (target,), tests = simulate(1100, 1600, (3,))
+    expected = libsvm_scores("-t 0 -s 3 -c 10 -p 0.01 -e 1e-5", target, background, tests)
+    scores = scored(EpsilonSvr(epsilon=0.01, tolerance=1e-5), [target], background, tests)
+    np.testing.assert_allclose(scores[0], expected, atol=1e-4)

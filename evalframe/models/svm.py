@@ -13,7 +13,7 @@ from evalframe.errors import InputError, some_of
 from evalframe.models import bilinear
 from evalframe.models.background import Background, squared_norms
 from evalframe.models.probability import FOLDS, fit_sigmoid, held_out_scores, to_probability
-from evalframe.models.working_set import Problem, solve
+from evalframe.models.working_set import MAX_ROWS, Problem, solve
 from evalframe.stage import Arrays, Model, Target, register
 
 SUPPORT_PER_PRODUCT = 2048
@@ -176,6 +176,11 @@ class TwoClassSvm(Svm):
                 f"probability fits a sigmoid on held-out scores, so it needs {FOLDS} background utterances "
                 f"and two per model. Models with one: {some_of(names, utterances < 2) or 'none'}. "
                 "Enrol more utterances or turn probability off."
+            )
+        if min(self.fewest_rows(int(utterances.max()), background), background) > MAX_ROWS:
+            raise InputError(
+                f"With this nu, a model needs more than {MAX_ROWS:,} of the {background:,} background vectors "
+                "in its solver at once, which is the limit. Lower nu, or use a smaller background."
             )
 
     def enroll(self, targets: Sequence[Target], background: Background) -> tuple[Arrays, Arrays]:

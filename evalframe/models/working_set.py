@@ -82,7 +82,7 @@ def _solve_working_set(svm: "TwoClassSvm", problem: Problem, background: Backgro
     if len(rows) > MAX_ROWS:
         raise InputError(
             f"Model {problem.name} needs more than {MAX_ROWS:,} background vectors in its solver at once, "
-            "which is the limit. Raise epsilon, lower nu, or use a smaller background."
+            "which is the limit. Raise epsilon, or use a smaller background."
         )
     products = np.empty((own + len(rows),) * 2)
     products[:own, :own] = problem.own_products
@@ -131,6 +131,8 @@ def _choose_next_rows(svm: "TwoClassSvm", problem: Problem) -> bool:
     supporting = len(problem.support)
     added = min(max(2 * violators, supporting // 2), max(FIRST_ROWS, 2 * supporting))
     added = max(min(added, MAX_ROWS - len(kept)), _fewest_rows(svm, problem) - len(kept), 1)
+    if 3 * (len(kept) + added) > len(excess) > 8 * FIRST_ROWS and len(excess) <= MAX_ROWS:
+        added = len(excess)  # one solve on everything then costs less than the rounds still to come
     excess[kept] = excess[~problem.negatives] = -np.inf
     problem.rows = np.union1d(kept, _highest(excess, added))
     return True

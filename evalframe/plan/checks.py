@@ -87,9 +87,10 @@ def find_warnings(plan: Plan) -> list[str]:
 
 def _leaks(group: Group, job: Job) -> Iterator[str]:
     enrolment, tests = job.lists["enroll"], group.pairs["test"].unique()
-    evaluated = {"utt": {*enrolment["utt"], *tests}, "speaker": set(enrolment["speaker"])}
-    if isinstance(job.source, AudioSource):
-        evaluated["speaker"] |= set(map(job.source.speaker, tests))
+    # Where no speaker is given, as in Kaldi's spk2utt, a model is usually named after its speaker.
+    evaluated = {"utt": {*enrolment["utt"], *tests}, "speaker": set(enrolment["speaker"].fill_null(enrolment["model"]))}
+    if job.manifest:
+        evaluated["speaker"] |= set(map(job.manifest.speaker, tests))
     for role, table in job.lists.items():
         if role == "enroll" or (role != "background" and table.equals(job.lists.get("background", table[:0]))):
             continue

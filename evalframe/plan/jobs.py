@@ -9,7 +9,7 @@ import polars as pl
 
 from evalframe.experiment import Experiment, System
 from evalframe.metrics.costs import Cost
-from evalframe.plan.sources import Source
+from evalframe.plan.sources import AudioSource, Source
 from evalframe.stage import Trained
 
 
@@ -49,6 +49,7 @@ class Job:
     system: System
     source: Source
     lists: dict[str, pl.DataFrame]
+    manifest: AudioSource | None
 
 
 @dataclass(frozen=True)

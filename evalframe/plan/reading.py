@@ -95,7 +95,7 @@ class _Reader:
         for trial_set in sets:
             with self.problems.caught():
                 self._locate(source, trial_set.table["test"], trial_set.title)
-        return Job(name, system, source, lists) if source and sets and len(lists) == len(paths) else None
+        return Job(name, system, source, lists, manifest) if source and sets and len(lists) == len(paths) else None
 
     def _list(self, name: str, role: str, path: Path | None, system: System) -> pl.DataFrame:
         if not path:
