@@ -2,7 +2,9 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -14,12 +16,12 @@ import evalframe.models.svm
 import evalframe.vectors.glds
 import evalframe.vectors.nap
 import evalframe.vectors.scaling  # noqa: F401 (importing a stage registers it)
-from evalframe.errors import InputError, suggestion
+from evalframe.errors import InputError, Problems, suggestion
 from evalframe.formats.files import read_toml
 from evalframe.metrics.costs import Cost
 from evalframe.scores.fusion import Fusion
 from evalframe.scores.normalization import Norm
-from evalframe.settings import Settings, UserPath, validate
+from evalframe.settings import Settings, SettingsError, UserPath, validate
 from evalframe.stage import REGISTRY, Extractor, FrontEnd, Model, Stage, Transform
 from evalframe.vectors.file import VectorFiles
 
@@ -136,7 +138,10 @@ class Experiment(Settings):
         return self
 
 
-def load_experiment(source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Experiment:
+def load_experiment(
+    source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None, problems: Problems | None = None
+) -> Experiment:
+    """Given `problems`, faulty settings are noted there and left out if possible, so that lists get checked too."""
     path = None if isinstance(source, Mapping) else Path(source)
     data = dict(source) if isinstance(source, Mapping) else read_toml(Path(source))
     if isinstance(systems := data.get("systems"), Mapping):
@@ -149,7 +154,29 @@ def load_experiment(source: str | Path | Mapping[str, Any], overrides: Mapping[s
                 raise InputError(f"Override {key}: no system '{parts[0]}'. {suggestion(parts[0], known)}")
             parts.insert(0, "systems")
         data = _replaced(data, parts, value, key)
-    return validate(Experiment, data, path)
+    try:
+        return validate(Experiment, data, path)
+    except SettingsError as error:
+        if problems:
+            with suppress(SettingsError):
+                rest = validate(Experiment, _without(data, error.keys), path)
+                problems.add(*error.problems)
+                return rest
+        raise
+
+
+def _without(data: dict[str, Any], faulty: Sequence[tuple[int | str, ...]]) -> dict[str, Any]:
+    """The settings less the fusions, and less each stage or key that holds a fault."""
+    data = deepcopy(data) | {"fusions": {}}
+    for key in faulty:
+        # With faulty vectors it is unknown where a system's ids lead, so the whole system goes.
+        depth = 2 if key[:1] == ("protocol",) or key[2:3] == ("vectors",) else 3
+        table: Any = data
+        for part in key[:depth][:-1]:
+            table = table.get(part, {})
+        if key and isinstance(table, dict):
+            table.pop(key[:depth][-1], None)
+    return data | {"systems": {name: System.with_default_stages(one) for name, one in data.get("systems", {}).items()}}
 
 
 def _replaced(container: Any, parts: list[str], value: Any, key: str) -> Any:

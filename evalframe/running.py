@@ -27,7 +27,7 @@ ExperimentSource = str | Path | Mapping[str, Any]
 
 def check(experiment: ExperimentSource, *, overrides: Mapping[str, Any] | None = None) -> JobSize:
     """The size of the job, or InputError with every problem in its inputs. Computes and writes nothing."""
-    plan = read_plan(load_experiment(experiment, overrides))
+    plan = _plan(experiment, overrides, Problems())
     return measure(_noting_drops(plan.without(plan.unusable)) if plan.unusable else plan)
 
 
@@ -49,9 +49,7 @@ def run(
     problems = Problems()
     with problems.caught():
         where = choose_cluster(cluster, workers, memory)
-    with problems.caught():
-        plan = read_plan(load_experiment(experiment, overrides))
-    problems.raise_if_any()
+    plan = _plan(experiment, overrides, problems)
     for warning in plan.warnings:
         log.warning(warning)
 
@@ -72,6 +70,14 @@ def run(
     for warning in finished.results["warnings"][len(plan.warnings) :]:
         log.warning(warning)
     return finished
+
+
+def _plan(experiment: ExperimentSource, overrides: Mapping[str, Any] | None, problems: Problems) -> Plan:
+    """The plan, or InputError with the earlier `problems` and all of the experiment's."""
+    with problems.caught():
+        plan = read_plan(load_experiment(experiment, overrides, problems))
+    problems.raise_if_any()
+    return plan
 
 
 def _noting_drops(plan: Plan) -> Plan:

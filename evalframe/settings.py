@@ -1,6 +1,6 @@
 """Frozen, validated settings, and their faults as messages that a user can act on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -34,6 +34,12 @@ class Settings(BaseModel):
             raise ValidationError.from_exception_data(error.title, faults) from None
 
 
+class SettingsError(InputError):
+    """`keys` holds the path to each faulty setting."""
+
+    keys: Sequence[tuple[int | str, ...]] = ()
+
+
 SettingsType = TypeVar("SettingsType", bound=Settings)
 
 
@@ -48,4 +54,6 @@ def validate(cls: type[SettingsType], data: Any, path: Path | None = None) -> Se
             message = fault["msg"].removeprefix("Value error, ").rstrip(".")
             parts = (path, key, message if message.endswith("?") else f"{message}.")
             problems.append(": ".join(str(part) for part in parts if part))
-        raise InputError(*problems) from None
+        refusal = SettingsError(*problems)
+        refusal.keys = [fault["loc"] for fault in error.errors()]
+        raise refusal from None

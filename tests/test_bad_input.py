@@ -22,14 +22,33 @@ def test_all_problems_are_named_before_any_work(audio_experiment):
     with (folder / "cohort.tsv").open("a") as file:
         file.write(f"{listed(audio_experiment, 'cohort', 0)[0]}\tagain\n")
     lines = (folder / "trials.tsv").read_text().replace("\ttarget", "\tnontarget")
-    (folder / "trials.tsv").write_text(lines + "nobody\tghost1\tnontarget\nnobody\tghost2\tnontarget\n")
+    (folder / "trials.tsv").write_text(lines + "nobody\tghost1\tnontarget\nnobody\tghost2\tnontarget\n" * 2)
     for verb in (["check"], ["run", "--out", folder / "out"]):
-        done = command(*verb, audio_experiment)
+        done = command(*verb, audio_experiment, "--override", "svr.model.epsilom=0.2")
         assert (done.returncode, done.stdout) == (2, "")
         for expected in (missing, garbled, "repeated utterance: line", "nobody", "ghost1, ghost2", "no target trials"):
             assert expected in done.stderr
+        assert "repeated trial" in done.stderr
+        assert "Did you mean 'epsilon'" in done.stderr
         assert "Traceback" not in done.stderr
     assert not (folder / "out").exists()
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"sweep": {}},
+        {"protocol": 3},
+        {"sets": {"a": 1}},
+        {"sets": []},
+        {"systems": {"a": 1}},
+        {"systems": []},
+        {"fusions": {"f": {}}},
+    ],
+)
+def test_a_misshapen_experiment_is_bad_input(protocol, changes):
+    with pytest.raises(InputError, match=next(iter(changes))):
+        evalframe.check(protocol.experiment() | changes)
 
 
 def test_silent_and_non_finite_audio_stops_the_run_which_keeps_its_work(audio_experiment):

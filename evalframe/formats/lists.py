@@ -3,11 +3,12 @@
 Where a list gives a side, the utterance's id is `recording:side`, with the side in lower case.
 """
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import polars as pl
 
-from evalframe.errors import InputError
+from evalframe.errors import InputError, Problems
 from evalframe.formats.audio import find_audio
 from evalframe.formats.tables import LINE, Layout, read_table, refuse_rows
 
@@ -112,16 +113,21 @@ def _with_side(name: str) -> pl.Expr:
     return pl.when(side.is_null()).then(spelled).otherwise(bare + ":" + side).alias(name)
 
 
-def refuse_repeats(path: Path, table: pl.DataFrame, columns: list[str], what: str) -> None:
+def _distinct(
+    path: Path, table: pl.DataFrame, columns: list[str], what: str, problems: Problems | None
+) -> pl.DataFrame:
+    """Refuse repeated rows. Given `problems`, note them there and go on without them, to find further faults."""
     # Equal rows have equal hashes, and hashes take far less memory to compare.
     hashes = table.select(columns).hash_rows()
     if hashes.n_unique() == len(hashes):
-        return
-    repeated = ~pl.struct(columns).is_first_distinct()
-    refuse_rows(path, table, repeated, f"a repeated {what}", columns, "List each one once.")
+        return table
+    first = pl.struct(columns).is_first_distinct()
+    with problems.caught() if problems else nullcontext():
+        refuse_rows(path, table, ~first, f"a repeated {what}", columns, "List each one once.")
+    return table.filter(first)
 
 
-def read_manifest(path: Path) -> pl.DataFrame:
+def read_manifest(path: Path, problems: Problems | None = None) -> pl.DataFrame:
     """Columns utt, path, channel, start, end and speaker, from a table, a wav.scp or a folder."""
     if path.is_dir():
         return read_folder(path).with_columns(channel=None, start=None, end=None)
@@ -140,7 +146,7 @@ def read_manifest(path: Path) -> pl.DataFrame:
     refuse_rows(path, table, backwards, "an end that is not after its start", ["utt"])
     several_sides = pl.col("utt").is_duplicated() | pl.col("utt").str.contains(":[abAB]$")
     table = table.with_columns(pl.when(several_sides).then(_with_side("utt")).otherwise("utt"))
-    refuse_repeats(path, table, ["utt"], "utterance id")
+    table = _distinct(path, table, ["utt"], "utterance id", problems)
     return table.select("utt", "path", "channel", "start", "end", "speaker")
 
 
@@ -176,17 +182,17 @@ def _speaker_level(folders: list[tuple[str, ...]]) -> int:
     return level
 
 
-def read_utterances(path: Path) -> pl.DataFrame:
+def read_utterances(path: Path, problems: Problems | None = None) -> pl.DataFrame:
     """Columns utt, speaker and model; the last two may be null."""
     table = _read(path, UTTERANCES, ("side", "speaker", "model")).with_columns(_with_side("utt"))
-    refuse_repeats(path, table, ["utt"], "utterance")
+    table = _distinct(path, table, ["utt"], "utterance", problems)
     return table.select("utt", "speaker", "model")
 
 
-def read_enrolment(path: Path) -> pl.DataFrame:
+def read_enrolment(path: Path, problems: Problems | None = None) -> pl.DataFrame:
     """Columns utt, speaker and model. An utterance may serve several models."""
     table = _read(path, ENROLMENT, ("side", "speaker")).with_columns(_with_side("utt"))
-    refuse_repeats(path, table, ["model", "utt"], "enrolment")
+    table = _distinct(path, table, ["model", "utt"], "enrolment", problems)
     return table.select("utt", "speaker", "model")
 
 
@@ -195,7 +201,7 @@ def read_trials(path: Path) -> pl.DataFrame:
     return _read(path, TRIALS, ("side",))
 
 
-def select_trials(path: Path, table: pl.DataFrame, where: str | None) -> pl.DataFrame:
+def select_trials(path: Path, table: pl.DataFrame, where: str | None, problems: Problems | None = None) -> pl.DataFrame:
     """Columns model, test, label (null if the list has none), and the `name` and `side` that make the test."""
     if where is not None:
         table = _filter(path, table, where)
@@ -208,7 +214,7 @@ def select_trials(path: Path, table: pl.DataFrame, where: str | None) -> pl.Data
     table = table.select(
         LINE, "model", _with_side("test") if sided.item() else "test", "side", label=label, name="test"
     )
-    refuse_repeats(path, table, ["model", "test"], "trial")
+    table = _distinct(path, table, ["model", "test"], "trial", problems)
     return table.drop(LINE)
 
 

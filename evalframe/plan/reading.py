@@ -54,10 +54,10 @@ class _Reader:
         self._drop_unusable = drop_unusable
         self._read: dict[tuple[Any, Any], Any] = {}
 
-    def _once(self, read: Callable[[Any], Value], where: Any) -> Value:
+    def _once(self, read: Callable[..., Value], where: Any, *options: Any) -> Value:
         if (read, where) not in self._read:
             try:
-                self._read[read, where] = read(where)
+                self._read[read, where] = read(where, *options)
             except InputError as error:
                 self._read[read, where] = error
         if isinstance(result := self._read[read, where], InputError):
@@ -68,7 +68,7 @@ class _Reader:
         if not protocol.trials:
             raise InputError(f"[{f'sets.{name}' if name else 'protocol'}] names no trials.")
         table = self._once(read_trials, protocol.trials)
-        return TrialSet(name, protocol.cost, select_trials(protocol.trials, table, protocol.where))
+        return TrialSet(name, protocol.cost, select_trials(protocol.trials, table, protocol.where, self.problems))
 
     def job(self, name: str, system: System, protocol: Protocol, sets: list[TrialSet]) -> Job | None:
         """The job, or None if one of its files has a problem."""
@@ -76,7 +76,7 @@ class _Reader:
         source: Source | None = None
         manifest = None
         with self.problems.caught():
-            manifest = self._once(AudioSource, protocol.audio) if protocol.audio else None
+            manifest = self._once(AudioSource, protocol.audio, self.problems) if protocol.audio else None
         with self.problems.caught():
             if isinstance(system.vectors, VectorFiles):
                 source = self._once(VectorSource, system.vectors.path)
@@ -101,7 +101,7 @@ class _Reader:
         if not path:
             setting = "cohort" if role.endswith("cohort") else "background"
             raise InputError(f"System {name} needs a {setting} list: set protocol.{setting}.")
-        return self._once(read_utterances, path)
+        return self._once(read_utterances, path, self.problems)
 
     def _enrolment(self, path: Path | None, sets: list[TrialSet]) -> pl.DataFrame:
         """The utterances of the models that have trials."""
@@ -109,7 +109,7 @@ class _Reader:
         used = models.unique().sort().to_frame()
         if not path:
             return used.select(utt="model", speaker=pl.lit(None, pl.String), model="model")
-        table = self._once(read_enrolment, path)
+        table = self._once(read_enrolment, path, self.problems)
         unknown = used.join(table, on="model", how="anti")["model"].sort()
         if self._drop_unusable:
             self.unusable |= {f"model {name}": f"not in {path}" for name in unknown}

@@ -11,7 +11,7 @@ from glob import escape, glob
 from pathlib import Path
 from typing import Any
 
-from evalframe.errors import InputError, UnusableUtterance, counted, some
+from evalframe.errors import InputError, Problems, UnusableUtterance, counted, some
 from evalframe.formats import audio, kaldi
 from evalframe.formats.lists import CHANNELS, read_manifest
 
@@ -62,8 +62,8 @@ class Source(ABC):
 class AudioSource(Source):
     found: dict[str, tuple[audio.Recording, audio.Probe]]
 
-    def __init__(self, path: Path) -> None:
-        manifest = read_manifest(path)
+    def __init__(self, path: Path, problems: Problems) -> None:
+        manifest = read_manifest(path, problems)
         self._folder = str((path if path.is_dir() else path.parent).resolve())
         rows = manifest.select("utt", "path", "channel", "start", "end").iter_rows()
         super().__init__(str(path), {utt: place for utt, *place in rows})
