@@ -41,16 +41,25 @@ def held_out_scores(svm: "TwoClassSvm", problem: Problem, background: Background
 
 def fit_sigmoid(targets: np.ndarray, negatives: np.ndarray) -> np.ndarray:
     """(slope, offset) of P(target) = 1 / (1 + exp(-slope * score - offset)), with Platt's softened labels."""
-    from sklearn.linear_model import LogisticRegression
+    from scipy.optimize import minimize
+    from scipy.special import expit
 
     scores = np.r_[targets, negatives]
+    spread = scores.std() or 1.0
+    design = np.column_stack([scores / spread, np.ones(len(scores))])
     softened = [(len(targets) + 1) / (len(targets) + 2), 1 / (len(negatives) + 2)]
-    share = np.repeat(softened, [len(targets), len(negatives)])
-    # A soft label is the same score under both labels, weighted.
-    fitted = LogisticRegression(C=1e12, solver="newton-cholesky", tol=1e-10).fit(
-        np.tile(scores, 2)[:, None], np.repeat([1, 0], len(scores)), sample_weight=np.r_[share, 1 - share]
-    )
-    return np.array([fitted.coef_[0, 0], fitted.intercept_[0]])
+    labels = np.repeat(softened, [len(targets), len(negatives)])
+
+    def loss(sigmoid: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = design @ sigmoid
+        return (np.logaddexp(0, logits) - labels * logits).sum(), (expit(logits) - labels) @ design
+
+    def curvature(sigmoid: np.ndarray) -> np.ndarray:
+        probability = expit(design @ sigmoid)
+        return design.T * (probability * (1 - probability)) @ design
+
+    fitted = minimize(loss, np.zeros(2), jac=True, hess=curvature, method="trust-exact", options={"gtol": 1e-7})
+    return fitted.x / (spread, 1)
 
 
 def to_probability(scores: np.ndarray, sigmoid: np.ndarray) -> np.ndarray:

@@ -43,5 +43,5 @@ def plot_det(curves: Mapping[str, Roc], cost: Cost, title: str, path: Path) -> N
     axes.set_title(title, parse_math=False)
     names = [f"{name}: EER {100 * eer:.2f}%" for name, eer in eers.items()]
     marker = axes.plot([], [], "o", color="0.3", markersize=5)
-    axes.legend([*lines, *marker], [*names, f"minDCF at {cost}"], loc="upper right", fontsize=9)
+    axes.legend([*lines, *marker], [*names, f"minDCF at\n{cost}"], loc="upper right", fontsize=9)
     figure.savefig(path)
