@@ -63,8 +63,9 @@ def zarr_objects(arrays: Mapping[str, ArraySpec], ids: Mapping[str, Sequence[str
         )
         coordinate.with_config({"write_empty_chunks": True})[:] = np.array(values, np.dtypes.StringDType())
     if ids:
-        with warnings.catch_warnings(action="ignore"):  # xarray wants it, though the format does not define it
-            zarr.consolidate_metadata(objects)
+        # xarray wants it, though the format does not define it. catch_warnings is not safe among threads.
+        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+        zarr.consolidate_metadata(objects)
     return {path: buffer.to_bytes() for path, buffer in objects.items()}
 
 

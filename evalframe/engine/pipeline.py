@@ -132,7 +132,8 @@ def _score(engine: Engine, job: Job, tables: Tables, trials: StoredTrials) -> di
         cohort_statistics = None
         if norm.per_model:
             # A cohort model's scores on its own speaker are no impostor scores.
-            names, own_speech = (cohort["model"].unique().sort().to_list(), same_speaker(cohort, lists["z_cohort"]))
+            own_speech = same_speaker(cohort, lists["z_cohort"])
+            names = cohort["model"].unique().sort().to_list()
             cohort_statistics = scoring.model_statistics(engine, scorer(cohort_models, "z_cohort"), names, own_speech)
         statistics["test"] = scoring.test_statistics(
             engine, scorer(cohort_models, "test"), trials.tests, cohort_statistics
