@@ -106,7 +106,9 @@ def _read(path: Path, layout: Layout, optional: tuple[str, ...]) -> pl.DataFrame
     return table.with_columns(pl.lit(None, pl.String).alias(name) for name in optional if name not in table)
 
 
-def _with_side(name: str) -> pl.Expr:
+def _with_side(table: pl.DataFrame, name: str) -> pl.Expr:
+    if not (table["side"].is_not_null().any() or table[name].unique().str.contains(":[AB]$").any()):
+        return pl.col(name)  # respelling would copy every id of a long list
     side = pl.col("side").str.to_lowercase().replace({"1": "a", "2": "b"})
     spelled = pl.col(name).str.replace(r":A$", ":a").str.replace(r":B$", ":b")
     bare = pl.col(name).str.strip_suffix(":" + side).str.strip_suffix(":" + side.str.to_uppercase())
@@ -145,7 +147,7 @@ def read_manifest(path: Path, problems: Problems | None = None) -> pl.DataFrame:
     backwards = pl.col("end") <= pl.col("start").fill_null(0)
     refuse_rows(path, table, backwards, "an end that is not after its start", ["utt"])
     several_sides = pl.col("utt").is_duplicated() | pl.col("utt").str.contains(":[abAB]$")
-    table = table.with_columns(pl.when(several_sides).then(_with_side("utt")).otherwise("utt"))
+    table = table.with_columns(pl.when(several_sides).then(_with_side(table, "utt")).otherwise("utt"))
     table = _distinct(path, table, ["utt"], "utterance id", problems)
     return table.select("utt", "path", "channel", "start", "end", "speaker")
 
@@ -184,14 +186,16 @@ def _speaker_level(folders: list[tuple[str, ...]]) -> int:
 
 def read_utterances(path: Path, problems: Problems | None = None) -> pl.DataFrame:
     """Columns utt, speaker and model; the last two may be null."""
-    table = _read(path, UTTERANCES, ("side", "speaker", "model")).with_columns(_with_side("utt"))
+    table = _read(path, UTTERANCES, ("side", "speaker", "model"))
+    table = table.with_columns(_with_side(table, "utt"))
     table = _distinct(path, table, ["utt"], "utterance", problems)
     return table.select("utt", "speaker", "model")
 
 
 def read_enrolment(path: Path, problems: Problems | None = None) -> pl.DataFrame:
     """Columns utt, speaker and model. An utterance may serve several models."""
-    table = _read(path, ENROLMENT, ("side", "speaker")).with_columns(_with_side("utt"))
+    table = _read(path, ENROLMENT, ("side", "speaker"))
+    table = table.with_columns(_with_side(table, "utt"))
     table = _distinct(path, table, ["model", "utt"], "enrolment", problems)
     return table.select("utt", "speaker", "model")
 
@@ -210,10 +214,7 @@ def select_trials(path: Path, table: pl.DataFrame, where: str | None, problems: 
         meanings = {word: LABELS.get(word.lower()) for word in table["label"].unique().drop_nulls()}
         label = pl.col("label").replace_strict(meanings, default=None, return_dtype=pl.Boolean)
         refuse_rows(path, table, label.is_null(), "an unknown label", ["label"], "Use target or nontarget.")
-    sided = table.select(pl.col("side").is_not_null().any() | pl.col("test").unique().str.contains(":[AB]$").any())
-    table = table.select(
-        LINE, "model", _with_side("test") if sided.item() else "test", "side", label=label, name="test"
-    )
+    table = table.select(LINE, "model", _with_side(table, "test"), "side", label=label, name="test")
     table = _distinct(path, table, ["model", "test"], "trial", problems)
     return table.drop(LINE)
 

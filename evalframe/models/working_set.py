@@ -131,8 +131,9 @@ def _choose_next_rows(svm: "TwoClassSvm", problem: Problem) -> bool:
     supporting = len(problem.support)
     added = min(max(2 * violators, supporting // 2), max(FIRST_ROWS, 2 * supporting))
     added = max(min(added, MAX_ROWS - len(kept)), _fewest_rows(svm, problem) - len(kept), 1)
-    if 3 * (len(kept) + added) > len(excess) > 8 * FIRST_ROWS and len(excess) <= MAX_ROWS:
-        added = len(excess)  # one solve on everything then costs less than the rounds still to come
+    everything = len(excess)
+    if 8 * FIRST_ROWS < everything <= MAX_ROWS and len(kept) + added > everything / 3:
+        added = everything  # one solve on it then costs less than the rounds still to come
     excess[kept] = excess[~problem.negatives] = -np.inf
     problem.rows = np.union1d(kept, _highest(excess, added))
     return True
