@@ -23,7 +23,20 @@ from evalframe.stage import REGISTRY, Extractor, FrontEnd, Model, Stage, Transfo
 from evalframe.vectors.file import VectorFiles
 
 # Importing a stage registers it. That waits until one is named, since score files need none.
-STAGE_MODULES = ("frontend.mfcc", "vectors.glds", "vectors.nap", "vectors.scaling", "models.svm")
+STAGE_MODULES = (
+    "frontend.mfcc",
+    "vectors.glds",
+    "vectors.nap",
+    "vectors.scaling",
+    "models.svm",
+)
+# What suits a kind of vectors, where a system leaves it out.
+DEFAULT_FEATURES = {"onnx": "fbank"}
+DEFAULT_MODELS = {"ivector": "plda", "xvector": "plda", "onnx": "cosine"}
+
+
+def _kind_of(stage: Any) -> str:
+    return str(stage.get("kind") if isinstance(stage, Mapping) else stage).lower()
 
 
 def _stage(slot: str, value: Any, info: ValidationInfo) -> Stage:
@@ -121,7 +134,7 @@ class ScoreFiles(FileFormat):
 
 class System(Lists):
     features: Annotated[FrontEnd, _slot("features")] | None = None
-    vectors: Annotated[Extractor | VectorFiles, _slot("vectors")]
+    vectors: Annotated[Extractor | VectorFiles, _slot("vectors")] | None = None
     transforms: tuple[Annotated[Transform, _slot("transforms")], ...] = ()
     model: Annotated[Model, _slot("model")]
     norm: Annotated[Norm, _slot("norm")] | None = None
@@ -131,16 +144,30 @@ class System(Lists):
         """Filled in before overrides apply, so that they can reach a stage that the file leaves out."""
         if not isinstance(table, Mapping) or "scores" in table:
             return table
-        vectors = table.get("vectors")
-        from_file = isinstance(vectors, Mapping) and str(vectors.get("kind")).lower() == VectorFiles.kind
-        return {"vectors": "glds", "model": "svc", **({} if from_file else {"features": "mfcc"}), **table}
+        vectors, model = (_kind_of(table.get(slot)) for slot in ("vectors", "model"))
+        defaults = {"model": DEFAULT_MODELS.get(vectors, "svc")}
+        if vectors != VectorFiles.kind:
+            defaults["features"] = DEFAULT_FEATURES.get(vectors, "mfcc")
+        if model != "gmm":
+            defaults["vectors"] = "glds"
+        return {**defaults, **table}
+
+    @property
+    def extractor(self) -> Extractor | VectorFiles:
+        extractor = self.vectors or self.model.extractor
+        assert extractor
+        return extractor
 
     @model_validator(mode="after")
-    def _features_fit_the_vectors(self) -> Self:
+    def _stages_fit_together(self) -> Self:
+        if self.model.extractor and (self.vectors or self.transforms):
+            raise ValueError(f"the model '{self.model.kind}' works on frames, so it takes no vectors or transforms")
+        if not (self.vectors or self.model.extractor):
+            raise ValueError(f"the model '{self.model.kind}' needs vectors")
         if isinstance(self.vectors, VectorFiles) == bool(self.features):
             raise ValueError("vectors from a file take no features, and all others need them")
-        if self.features and isinstance(self.vectors, Extractor):
-            self.vectors.check_frames(self.features.dimension)
+        if self.features and isinstance(self.extractor, Extractor):
+            self.extractor.check_frames(self.features.dimension)
         return self
 
     def describe(self) -> dict[str, Any]:

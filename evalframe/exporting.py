@@ -112,7 +112,7 @@ def _export_models(run: Run, system: str, set: str | None, folder: Path) -> None
     if not (stage and issubclass(stage, Svm)):
         raise InputError(f"{system} has no SVM models to export.")
     svm, artifacts = stage(**settings), run.artifacts(system, set)
-    stored, background = artifacts["models"], StoredBackground(artifacts.get("background")).open()
+    stored, background = artifacts["models"], StoredBackground(artifacts.get("background")).open(svm)
     parameters = settings | {"gamma": svm.gamma_for(artifacts["test"].row_bytes("vectors") // 4)}
     for number, name in enumerate(stored.ids("model")):
         models, row = stored.span(number, number + 1)

@@ -5,12 +5,14 @@ Stages work on NumPy arrays. They know nothing of Dask, Zarr or where their inpu
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
+from evalframe.formats.files import Content
 from evalframe.settings import Settings, UserPath
 
 if TYPE_CHECKING:
@@ -35,9 +37,10 @@ class Stage(Settings, ABC):
     version: ClassVar[int] = 1
 
     def identity(self) -> dict[str, Any]:
-        """What names this stage's results in the store. Lists enter by content, so `train` does not."""
+        """What names this stage's results in the store. Lists enter by their content elsewhere, and files do here."""
         identity = {"kind": self.kind, "version": self.version}
-        identity |= self.model_dump(mode="json", exclude={"train"})
+        identity |= self.model_dump(mode="json", exclude={"train", "adapt"})
+        identity |= {name: Content(one) for name, one in self if name in identity and isinstance(one, Path)}
         outside = [cls for cls in type(self).__mro__ if issubclass(cls, Stage) and not _is_built_in(cls)]
         if outside:
             identity["source"] = [inspect.getsource(inspect.getmodule(cls) or cls) for cls in outside]
@@ -60,13 +63,14 @@ def register(cls: StageType) -> StageType:
 
 @dataclass(frozen=True)
 class Batch:
-    """Training utterances: frames (time, dimension) or a vector each.
+    """Training utterances: frames (time, dimension) or a vector each. `number` is the batch's place in its list.
 
-    `classes` numbers their speakers if the stage needs classes. A transform gets each class in one batch.
+    `classes` numbers their speakers from 0 if the stage needs classes. A transform gets each class in one batch.
     """
 
     items: Sequence[np.ndarray] | np.ndarray
     classes: np.ndarray | None = None
+    number: int = 0
 
 
 class Trained(Stage):
@@ -75,6 +79,16 @@ class Trained(Stage):
     needs_classes: ClassVar[bool] = False
     train: UserPath | None = None
 
+    @property
+    def learns(self) -> bool:
+        """If not, it needs no list, and its state is that of `start`."""
+        return type(self).accumulate is not Trained.accumulate
+
+    @property
+    def class_column(self) -> str | None:
+        """The column of its list that gives the batches' classes."""
+        return "speaker" if self.needs_classes else None
+
     def check_training(self, utterances: int, classes: int) -> None:
         """Raise InputError if a list of this size cannot train the stage."""
 
@@ -82,17 +96,59 @@ class Trained(Stage):
         """The state before the first pass."""
         return {}
 
-    @abstractmethod
+    def derive(self, state: Arrays) -> dict[str, Any]:
+        """What a process works out from a state once, and adds to it for all methods but `update`. It is not stored."""
+        return {}
+
+    def batches_in_pass(self, number: int, batches: int) -> Sequence[int]:
+        """Which of the batches the pass of this number, from 0, visits."""
+        return range(batches)
+
     def accumulate(self, state: Arrays, batch: Batch) -> Arrays:
         """The statistics of one batch."""
+        raise NotImplementedError
 
     def merge(self, first: Arrays, second: Arrays) -> Arrays:
         """The statistics of two batches together."""
         return added(first, second)
 
-    @abstractmethod
     def update(self, state: Arrays, statistics: Arrays) -> tuple[Arrays, bool]:
         """The next state, and whether training is over."""
+        raise NotImplementedError
+
+
+class Adaptable(Trained):
+    """A stage that can be adapted to the unlabelled list `adapt`, from the domain of the trials.
+
+    The adapted state serves enrolment, tests, cohorts and later `adapt` lists. Training lists keep the first one.
+    """
+
+    adapt: UserPath | None = None
+
+    @property
+    @abstractmethod
+    def adapter(self) -> Trained:
+        """What learns from that list, starting from this stage's trained state."""
+
+
+class UtteranceStage(Trained):
+    """A stage that works on whole utterances. A batch is one stored block, or as many as fit in `batch_bytes`.
+
+    If it is `shuffled`, a batch is a random sample of the list; otherwise it follows the order of the ids.
+    """
+
+    batch_bytes: ClassVar[int] = 0
+    shuffled: ClassVar[bool] = False
+
+
+class FrameMap(UtteranceStage):
+    """The trained last step of a front end."""
+
+    slot = "features"
+
+    @abstractmethod
+    def apply(self, state: Arrays, frames: np.ndarray) -> np.ndarray:
+        """An utterance's final frames."""
 
 
 class FrontEnd(Stage):
@@ -104,28 +160,42 @@ class FrontEnd(Stage):
         return self.rate / 2
 
     @property
+    def steps(self) -> tuple["FrontEnd", FrameMap | None]:
+        """What reads the audio, and what then has to be trained on its frames."""
+        return self, None
+
+    @property
     @abstractmethod
     def dimension(self) -> int:
-        """The length of a frame."""
+        """The length of a final frame."""
 
     @abstractmethod
     def frames(self, samples: np.ndarray) -> np.ndarray:
         """Speech frames (time, dimension) of mono samples at `rate`, or UnusableUtterance."""
 
 
-class Extractor(Trained):
+class Extractor(UtteranceStage):
     slot = "vectors"
+
+    @property
+    def basis(self) -> "Extractor | None":
+        """An extractor whose vectors this one takes in place of frames, and whose trained state it starts from."""
+        return None
+
+    @property
+    def chain(self) -> list["Extractor"]:
+        return [*(self.basis.chain if self.basis else ()), self]
 
     def check_frames(self, dimension: int) -> None:
         """Raise ValueError if the settings do not suit frames of this length."""
 
-    @abstractmethod
-    def dimension(self, state: Arrays) -> int:
-        """The length of every vector."""
-
-    @abstractmethod
     def extract(self, state: Arrays, frames: np.ndarray) -> np.ndarray:
         """One utterance's vector."""
+        raise NotImplementedError
+
+    def extract_all(self, state: Arrays, items: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+        """The vectors of a block of utterances, for an extractor that gains by taking them together."""
+        return np.stack([self.extract(state, item) for item in items])
 
 
 class Transform(Trained):
@@ -145,29 +215,79 @@ class Target:
     excluded: np.ndarray
 
 
+@dataclass(frozen=True)
+class Targets:
+    """A block of models. `vectors` has the `counts[0]` rows of the first, then those of the second, and so on.
+
+    `excluded` has a row (model, background row) for each pair that is one speaker.
+    """
+
+    names: Sequence[str]
+    vectors: np.ndarray
+    counts: np.ndarray
+    excluded: np.ndarray
+
+    def __iter__(self) -> Iterator[Target]:
+        own = np.split(self.vectors, np.cumsum(self.counts)[:-1])
+        for number, (name, vectors) in enumerate(zip(self.names, own, strict=True)):
+            yield Target(name, vectors, self.excluded[self.excluded[:, 0] == number, 1])
+
+    def means(self) -> np.ndarray:
+        return run_means(self.vectors, self.counts)
+
+
+def run_means(vectors: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The float64 mean of each run of so many consecutive rows."""
+    if len(counts) == len(vectors):
+        return vectors.astype(np.float64)
+    return np.add.reduceat(vectors, np.cumsum(counts) - counts, dtype=np.float64) / counts[:, None]
+
+
 class Model(Stage):
+    """One that is also `Trained` learns from transformed vectors, and finds its state in `background.state`."""
+
     slot = "model"
     needs_background: ClassVar[bool] = False
     needs_gram: ClassVar[bool] = False
+    models_per_block: ClassVar[int] = 32  # a power of two; fewer are taken if their vectors are long
+
+    @property
+    def extractor(self) -> Extractor | None:
+        """The only vectors that this model works on. Their extractor's state is then `background.state`."""
+        return None
+
+    @property
+    def reads_frames(self) -> bool:
+        """Whether `tests` is a sequence of frames and not a table of vectors. It loads them as they are asked for."""
+        return False
+
+    @property
+    def averages_first(self) -> bool:
+        """Whether a model's vectors are averaged before the transforms, so that it gets copies of one vector."""
+        return False
 
     @property
     def scores_pairs(self) -> bool:
         """Whether `score_pairs` exists. Otherwise sparse lists are scored by tiles too."""
-        return False
+        return type(self).score_pairs is not Model.score_pairs
 
     def check_enrolment(self, names: Sequence[str], utterances: np.ndarray, background: int) -> None:
         """Raise InputError if models with so many utterances each cannot be trained."""
 
     @abstractmethod
-    def enroll(self, targets: Sequence[Target], background: "Background") -> tuple[Arrays, Arrays]:
-        """Arrays with one row per model, and arrays of any other length."""
+    def enroll(self, targets: Targets, background: "Background") -> Arrays | tuple[Arrays, Arrays]:
+        """Arrays with one row per model, and perhaps also arrays of any other length."""
+
+    def prepare(self, tests: np.ndarray, background: "Background") -> np.ndarray:
+        """Test vectors in the form that scoring takes, so that this work is not repeated for every tile."""
+        return tests
 
     @abstractmethod
-    def score(self, models: Arrays, tests: np.ndarray, background: "Background") -> np.ndarray:
+    def score(self, models: Arrays, tests: Any, background: "Background") -> np.ndarray:
         """Scores (model, test). `models` holds the arrays of consecutive `enroll` calls, joined."""
 
     def score_pairs(
-        self, models: Arrays, tests: np.ndarray, model_rows: np.ndarray, test_rows: np.ndarray
+        self, models: Arrays, tests: Any, background: "Background", model_rows: np.ndarray, test_rows: np.ndarray
     ) -> np.ndarray:
         """The score of each (model row, test row)."""
         raise NotImplementedError

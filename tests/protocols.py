@@ -6,6 +6,7 @@ import sys
 import numpy as np
 
 import evalframe
+from evalframe.stage import Targets
 
 
 def write_archive(path, vectors, dtype="<f4"):
@@ -20,6 +21,12 @@ def write_archive(path, vectors, dtype="<f4"):
 
 def write_table(path, header, rows):
     path.write_text("".join("\t".join(map(str, row)) + "\n" for row in [header.split(), *rows]))
+
+
+def as_targets(enrolments):
+    """A block of models from each one's vectors."""
+    names, counts = [f"m{at}" for at in range(len(enrolments))], np.array([len(one) for one in enrolments])
+    return Targets(names, np.concatenate(enrolments), counts, np.empty((0, 2), np.int64))
 
 
 def command(*arguments, cwd=None):

@@ -58,7 +58,7 @@ def engine_on(folder, cluster=None, workers=2):
 
 @pytest.mark.parametrize("cluster", [None, "local"])
 def test_an_iterative_stage_from_outside_matches_scikit_learn(protocol, monkeypatch, cluster):
-    monkeypatch.setattr("evalframe.engine.vectors.BLOCK_ROWS", 25)
+    monkeypatch.setattr("evalframe.engine.pools.BLOCK_ROWS", 25)
     run = protocol.run({"svm": {"transforms": ["codebook"]}}, options={"cluster": cluster, "workers": 2})
     stored = run.vectors("svm", "background")
     background = protocol.matrix(stored.utt.values)

@@ -7,7 +7,7 @@ import pytest
 import xarray
 
 import evalframe
-from evalframe.engine import enrolment, trials, vectors
+from evalframe.engine import enrolment, pools, trials
 from tests import oracles
 from tests.protocols import VectorProtocol, figures, write_table
 
@@ -58,7 +58,7 @@ def test_z_norm_keeps_the_eer_per_model_and_t_norm_the_eer_per_test(protocol):
 @pytest.mark.parametrize(("density", "kernel"), [(0.01, "linear"), (0.06, "linear"), (0.01, "rbf")])
 def test_lists_of_many_tiles_and_blocks_dense_or_sparse(tmp_path, monkeypatch, density, kernel):
     monkeypatch.setattr(trials, "BLOCK_TRIALS", (3000, 3000))
-    monkeypatch.setattr(vectors, "BLOCK_ROWS", 100)
+    monkeypatch.setattr(pools, "BLOCK_ROWS", 100)
     monkeypatch.setattr(enrolment, "GRAM_TILE_ROWS", 15)
     protocol = VectorProtocol(tmp_path, models=530, tests_each=1, background=10, cohort=260, density=density)
     model = EXACT | {"kernel": kernel}

@@ -7,10 +7,9 @@ from evalframe import InputError
 from evalframe.models import working_set
 from evalframe.models.background import Background
 from evalframe.models.svm import EpsilonSvr, NuSvc, NuSvr, OneClass, Svc
-from evalframe.stage import Target
 from tests.oracles import libsvm_scores
+from tests.protocols import as_targets
 
-NOTHING = np.empty(0, int)
 KERNELS = [
     ({}, "-t 0"),
     ({"kernel": "rbf"}, "-t 2"),
@@ -39,7 +38,7 @@ def simulate(rows=600, dimension=60, sizes=(1, 3), seed=0):
 
 def enrolled(svm, targets, background, with_gram=True):
     shared = Background(lambda: background, (lambda: background @ background.T) if with_gram else None)
-    per_model, other = svm.enroll([Target(f"m{at}", one, NOTHING) for at, one in enumerate(targets)], shared)
+    per_model, other = svm.enroll(as_targets(targets), shared)
     return per_model | other, shared
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import polars as pl
 from cachetools import LRUCache, cached
+from cachetools.keys import hashkey
 
 from evalframe.engine.chunks import as_bytes, crc, decode_ids, unseal
 from evalframe.stage import Arrays
@@ -78,6 +79,9 @@ class Artifact:
     def row_bytes(self, name: str) -> int:
         stored = self.manifest["blocks"][0]["arrays"][name]
         return int(np.prod(stored["shape"][1:])) * np.dtype(stored["dtype"]).itemsize
+
+    def block_bytes(self, block: int) -> int:
+        return sum(stored["checked"] for stored in self.manifest["blocks"][block]["objects"].values())
 
     def read(self, name: str, blocks: Iterable[int] | None = None) -> np.ndarray:
         """One array of some blocks, or of all, joined along its first axis."""
@@ -156,10 +160,10 @@ def _size(arrays: Arrays) -> int:
     return min(sum(array.nbytes for array in arrays.values()), CACHE_BYTES // 2)
 
 
-def cached_per_process(cache: LRUCache) -> Callable[[Function], Function]:
+def cached_per_process(cache: LRUCache, key: Callable[..., Any] = hashkey) -> Callable[[Function], Function]:
     """Cache a loader until the run ends. Threads that want the same value wait for one of them to load it."""
     _caches.append((cache, condition := Condition()))
-    return cast("Callable[[Function], Function]", cached(cache, condition=condition))
+    return cast("Callable[[Function], Function]", cached(cache, key, condition=condition))
 
 
 def forget_loaded() -> None:

@@ -1,6 +1,5 @@
 """The background's Gram matrix, and blocks of models trained against it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations_with_replacement
@@ -11,13 +10,14 @@ import scipy.linalg  # noqa: F401 (loads SciPy's BLAS before any task, so that t
 from cachetools import LRUCache
 
 from evalframe.engine.artifact import Artifact, cached_per_process
-from evalframe.engine.shapes import Engine, Recipe
+from evalframe.engine.pools import BLOCK_BYTES
+from evalframe.engine.shapes import Engine, Recipe, working_state
 from evalframe.engine.store import Block, Grid
 from evalframe.errors import InputError
 from evalframe.models.background import Background
-from evalframe.stage import Model, Target
+from evalframe.stage import Model, Targets
 
-MODELS_PER_BLOCK = 32
+FEWEST_MODELS_PER_BLOCK = 32
 GRAM_TILE_ROWS = 1024
 MAX_GRAM_ROWS = 12_000  # 576 MB in every worker; past this, solutions are checked without a Gram matrix
 
@@ -26,12 +26,14 @@ MAX_GRAM_ROWS = 12_000  # 576 MB in every worker; past this, solutions are check
 class StoredBackground:
     vectors: Artifact | None = None
     gram: Artifact | None = None
+    state: Artifact | None = None
 
-    def open(self) -> Background:
+    def open(self, model: Model) -> Background:
+        state = working_state(model, self.state) if self.state else None
         load_vectors = partial(_whole_vectors, self.vectors) if self.vectors else partial(np.empty, (0, 0))
         if self.vectors and self.gram:
-            return Background(load_vectors, partial(_whole_gram, self.gram, self.vectors.rows))
-        return Background(load_vectors)
+            return Background(load_vectors, partial(_whole_gram, self.gram, self.vectors.rows), state)
+        return Background(load_vectors, state=state)
 
 
 def prepare_background(engine: Engine, model: Model, vectors: Artifact) -> StoredBackground:
@@ -93,29 +95,30 @@ def enroll(
 
     `excluded` pairs model numbers with background rows that must not be their negatives.
     """
-    rows = enrolment.select("model", row=pl.col("utt").rank("dense") - 1).sort("model", "row")
-    by_model = rows.group_by("model", maintain_order=True).agg("row")
-    names, members = by_model["model"].to_list(), by_model["row"].to_list()
+    members = enrolment.select("model", row=pl.col("utt").rank("dense") - 1).sort("model", "row")
+    runs, rows = members["model"].rle().struct.unnest(), members["row"].to_numpy().astype(np.int64)
+    names, counts = runs["value"], runs["len"].to_numpy().astype(np.int64)
     excluded = np.empty((0, 2), np.int64) if excluded is None else excluded
-    left_out = np.split(excluded[:, 1], excluded[:, 0].searchsorted(np.arange(1, len(names))))
-    grid = Grid("model", len(names), min(MODELS_PER_BLOCK, len(names)))
-    blocks = [
-        partial(_enroll_block, model, vectors, background, names[some], members[some], left_out[some])
-        for some in grid.slices()
-    ]
-    return engine.map(
-        Recipe("models", [model, vectors, background, members, excluded], grid, blocks, {"model": names})
-    )[0]
+    fitting = BLOCK_BYTES * len(names) // (len(rows) * vectors.row_bytes("vectors"))
+    size = min(model.models_per_block, 1 << max(fitting, FEWEST_MODELS_PER_BLOCK).bit_length() - 1)
+    grid, starts, blocks = Grid("model", len(names), min(size, len(names))), np.r_[0, np.cumsum(counts)], []
+    for some in grid.slices():
+        left_out = excluded[slice(*excluded[:, 0].searchsorted([some.start, some.stop]))] - (some.start, 0)
+        own = rows[starts[some.start] : starts[some.stop]]
+        blocks.append(partial(_enroll_block, model, vectors, background, names[some], own, counts[some], left_out))
+    inputs = [model, vectors, background, rows, counts, excluded]
+    return engine.map(Recipe("models", inputs, grid, blocks, {"model": names}))[0]
 
 
 def _enroll_block(
     model: Model,
     vectors: Artifact,
     background: StoredBackground,
-    names: Sequence[str],
-    members: Sequence[list[int]],
-    excluded: Sequence[np.ndarray],
+    names: pl.Series,
+    rows: np.ndarray,
+    counts: np.ndarray,
+    excluded: np.ndarray,
 ) -> Block:
-    taken = np.split(vectors.take("vectors", np.concatenate(members)), np.cumsum([len(rows) for rows in members])[:-1])
-    targets = [Target(*target) for target in zip(names, taken, excluded, strict=True)]
-    return Block(*model.enroll(targets, background.open()))
+    targets = Targets(names.to_list(), vectors.take("vectors", rows), counts, excluded)
+    arrays = model.enroll(targets, background.open(model))
+    return Block(*arrays) if isinstance(arrays, tuple) else Block(arrays)

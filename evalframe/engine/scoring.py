@@ -3,17 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
-from evalframe.engine.artifact import Artifact, grouped
+from evalframe.engine.artifact import CACHE_BYTES, Artifact, cached_per_process, grouped
 from evalframe.engine.columns import score_column
 from evalframe.engine.enrolment import StoredBackground
+from evalframe.engine.frames import LazyFrames
 from evalframe.engine.join import TILE
+from evalframe.engine.pools import Selected
 from evalframe.engine.shapes import Engine, Recipe
 from evalframe.engine.store import Block, Grid
 from evalframe.engine.trials import StoredTrials
 from evalframe.errors import InputError, some_of
+from evalframe.models.background import Background
 from evalframe.scores.normalization import Moments
 from evalframe.stage import Arrays, Model
 
@@ -27,20 +32,35 @@ class Scorer:
 
     model: Model
     models: Artifact
-    tests: Artifact
+    tests: Artifact | Selected
     background: StoredBackground
 
-    def _panels(self, model_start: int, test_start: int, size: int) -> tuple[Arrays, np.ndarray]:
-        tests, offset = self.tests.span(test_start, test_start + size)
-        return self.models.span(model_start, model_start + size)[0], tests["vectors"][offset : offset + size]
+    @property
+    def test_count(self) -> int:
+        return self.tests.rows if isinstance(self.tests, Artifact) else len(self.tests)
+
+    def _panels(self, model_start: int, test_start: int, size: int) -> tuple[Arrays, Any, Background]:
+        models, offset = self.models.span(model_start, model_start + size)
+        if self.models.block_rows > size:
+            models = {name: one[offset : offset + size] for name, one in models.items()}
+        tests: Any
+        if isinstance(self.tests, Selected):
+            tests = LazyFrames(*vars(self.tests[test_start : test_start + size]).values())
+        elif type(self.model).prepare is Model.prepare:
+            tests = _test_panel(self.tests, test_start, size)
+        else:
+            tests = _prepared(self.model, self.background, self.tests, test_start, size)
+        return models, tests, self.background.open(self.model)
 
     def tile(self, model_start: int, test_start: int) -> np.ndarray:
-        return self.model.score(*self._panels(model_start, test_start, TILE), self.background.open())
+        return self.model.score(*self._panels(model_start, test_start, TILE))
 
     def trials(self, model: np.ndarray, test: np.ndarray, gather: bool) -> np.ndarray:
         """Scores picked from whole tiles, or gathered one by one from panels as large as memory allows."""
-        size = TILE * max(PANEL_BYTES // (TILE * self.tests.row_bytes("vectors")), 1) if gather else TILE
-        test_panels = -(-self.tests.rows // size)
+        size = TILE
+        if gather and isinstance(self.tests, Artifact):
+            size = 1 << max(PANEL_BYTES // self.tests.row_bytes("vectors"), TILE).bit_length() - 1
+        test_panels = -(-self.test_count // size)
         scores = np.empty(len(model))
         for panel, here in grouped((model // size).astype(np.int64) * test_panels + test // size):
             model_start, test_start = (size * index for index in divmod(panel, test_panels))
@@ -52,9 +72,21 @@ class Scorer:
         return scores
 
 
+def _test_panel(tests: Artifact, start: int, size: int) -> np.ndarray:
+    arrays, offset = tests.span(start, start + size)
+    return arrays["vectors"][offset : offset + size]
+
+
+@cached_per_process(
+    LRUCache(CACHE_BYTES, lambda panel: min(panel.nbytes, CACHE_BYTES)), key=lambda model, *rest: (repr(model), *rest)
+)
+def _prepared(model: Model, background: StoredBackground, tests: Artifact, start: int, size: int) -> np.ndarray:
+    return model.prepare(_test_panel(tests, start, size), background.open(model))
+
+
 def score_trials(engine: Engine, scorer: Scorer, trials: StoredTrials) -> Artifact:
     sparse = trials.grid.rows < DENSE_SHARE * trials.keying.models * trials.keying.tests
-    gather = sparse and scorer.model.scores_pairs
+    gather = (sparse or scorer.model.reads_frames) and scorer.model.scores_pairs
     return score_column(engine, "scores", [scorer, gather], trials, partial(_raw_scores, scorer, gather, trials.pairs))
 
 
@@ -77,7 +109,7 @@ def _per_model(scorer: Scorer, model_start: int, names: Sequence[str], skipped: 
         counted[tuple(cells[((cells >= 0) & (cells < TILE)).all(axis=1)].T)] = False
         return Moments.of_rows(scores, counted)
 
-    return _statistics(reduce(Moments.merge, map(of_tile, range(0, scorer.tests.rows, TILE))), names, "models")
+    return _statistics(reduce(Moments.merge, map(of_tile, range(0, scorer.test_count, TILE))), names, "models")
 
 
 def test_statistics(engine: Engine, scorer: Scorer, names: Sequence[str], per_model: Artifact | None) -> Artifact:

@@ -9,21 +9,22 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
+from cachetools import LRUCache
 
 from evalframe.engine import store
-from evalframe.engine.artifact import Artifact, Damaged, forget_loaded
+from evalframe.engine.artifact import Artifact, Damaged, cached_per_process, forget_loaded
 from evalframe.engine.chunks import Ids
 from evalframe.engine.scheduler import Scheduler, Task
 from evalframe.engine.scratch import Held, Scratch, scratch_folder
 from evalframe.engine.store import Block, Grid
 from evalframe.errors import InputError
-from evalframe.stage import Arrays, Batch
+from evalframe.stage import Arrays, Batch, Trained
 
 MAX_REPAIRS = 3
 MAX_PASSES = 10_000
@@ -164,16 +165,26 @@ class Engine:
             plain[name] = self._finished[self.root / artifact_folder]
         return plain | arrays
 
-    def fit(self, stage: Fitted, inputs: Any, batches: Sequence[Callable[[], Batch]]) -> Artifact:
-        """Train a stage, and return its last state. Every pass is an artifact, and so a checkpoint."""
-        state = None
-        for _ in range(MAX_PASSES):
-            parts = [partial(_accumulate, stage, state, batch) for batch in batches]
+    def fit(
+        self, stage: Fitted, inputs: Any, batches: Sequence[Callable[[], Batch]], state: Artifact | None = None
+    ) -> Artifact:
+        """Train a stage, from its own start or from an earlier stage's `state`, and return its last state.
+
+        Every pass is an artifact, and so a checkpoint.
+        """
+        for number in range(MAX_PASSES):
+            visited = stage.batches_in_pass(number, len(batches)) if isinstance(stage, Trained) else range(len(batches))
+            parts = [partial(_accumulate, stage, state, batches[at], at) for at in visited]
             update = partial(_update, stage, state)
             state = self.reduce(f"{stage.kind}-training", [stage, inputs, state], parts, stage.merge, update)
             if state.read("_done")[0]:
                 return state
         raise RuntimeError(f"The stage '{stage.kind}' did not end within {MAX_PASSES:,} passes.")
+
+    def given(self, stage: Trained) -> Artifact:
+        """The state of a stage that learns nothing. It is stored, so workers need not see the files that it reads."""
+        arrays = stage.start() | {"_done": np.array([True])}
+        return self.map(Recipe(f"{stage.kind}-state", arrays, blocks=[partial(Block, other=arrays)]), here=True)[0]
 
     @contextmanager
     def working_for(self, system: str, named: bool = True) -> Iterator[None]:
@@ -234,6 +245,18 @@ def trained_state(state: Artifact) -> Arrays:
     return {name: array for name, array in state.shared().items() if name != "_done"}
 
 
+@cached_per_process(LRUCache(2), key=lambda stage, state: (repr(stage), state))
+def _derived(stage: Trained, state: Artifact) -> dict[str, Any]:
+    return stage.derive(trained_state(state))
+
+
+def working_state(stage: object, state: Artifact) -> dict[str, Any]:
+    """The trained state, with what the stage derives from it."""
+    if isinstance(stage, Trained) and type(stage).derive is not Trained.derive:
+        return trained_state(state) | _derived(stage, state)
+    return trained_state(state)
+
+
 def _timed(function: Callable[..., Value], *inputs: tuple[Any, float]) -> tuple[Value, float]:
     """A result, and the processor time that it and its inputs took."""
     start = time.thread_time()
@@ -274,8 +297,8 @@ def _store_reduction(folder: Path, finish: Callable[[Any], Arrays] | None, merge
     store.write_block(folder, 0, Grid(), Block(other=arrays), seconds)
 
 
-def _accumulate(stage: Fitted, state: Artifact | None, batch: Callable[[], Batch]) -> Arrays:
-    return stage.accumulate(trained_state(state) if state else stage.start(), batch())
+def _accumulate(stage: Fitted, state: Artifact | None, batch: Callable[[], Batch], number: int) -> Arrays:
+    return stage.accumulate(working_state(stage, state) if state else stage.start(), replace(batch(), number=number))
 
 
 def _update(stage: Fitted, state: Artifact | None, statistics: Arrays) -> Arrays:

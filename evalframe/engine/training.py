@@ -1,6 +1,7 @@
 """The systems that evalframe trains: from their lists to each one's stored column of scores."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -8,13 +9,15 @@ import polars as pl
 from evalframe.engine import scoring
 from evalframe.engine.artifact import Artifact
 from evalframe.engine.enrolment import StoredBackground, enroll, prepare_background, same_speaker
+from evalframe.engine.pools import Pools
 from evalframe.engine.scoring import Scorer
 from evalframe.engine.shapes import Engine
+from evalframe.engine.tables import Tables
 from evalframe.engine.trials import StoredTrials
-from evalframe.engine.vectors import Pools, Tables
 from evalframe.plan.checks import check_sizes, unusable_error
 from evalframe.plan.jobs import Job, Plan
 from evalframe.plan.sources import Source
+from evalframe.stage import Trained
 
 
 def extract_vectors(engine: Engine, plan: Plan) -> tuple[Plan, dict[tuple[int, str], Tables]]:
@@ -33,9 +36,11 @@ def extract_vectors(engine: Engine, plan: Plan) -> tuple[Plan, dict[tuple[int, s
         for job in group.jobs:
             with engine.working_for(job.name):
                 own = pools[job.name, job.source]
-                vectors = own.extract(job.lists.get("vectors.train"), group.utterance_lists(job))
+                vectors = own.extract(job.lists, pl.concat(group.utterance_lists(job)), others_too=True)
                 tables[number, job.name] = Tables(engine, own, vectors)
-    faults = {utt: why for table in tables.values() for utt, why in table.unusable.items() if utt not in unusable}
+    faults = {
+        utt: why for table in tables.values() for utt, why in table.extracted.unusable.items() if utt not in unusable
+    }
     return _dropping(plan, faults, "vectors"), tables
 
 
@@ -62,17 +67,27 @@ def score_system(engine: Engine, job: Job, tables: Tables, trials: StoredTrials)
     models_named, tests = trials.models.to_list(), trials.tests.to_list()
     model, norm, lists = job.system.model, job.system.norm, job.lists
     for position, transform in enumerate(job.system.transforms):
-        tables.add_transform(transform, lists[f"transforms.{position}.train"])
-    roles = {role: table["utt"].unique().sort().to_list() for role, table in lists.items() if "." not in role}
-    vectors = {role: tables.table(utts) for role, utts in (roles | {"test": tests}).items()}
+        tables.add_transform(transform, *(lists.get(f"transforms.{position}.{role}") for role in ("train", "adapt")))
+    roles = {role: table["utt"].unique().sort() for role, table in lists.items() if "." not in role}
+    roles["test"] = trials.tests
+    vectors = {role: tables.table(utts, role != "background") for role, utts in roles.items()}
 
     background = StoredBackground()
     if model.needs_background:
         background = prepare_background(engine, model, vectors["background"])
-    models = enroll(engine, model, lists["enroll"], vectors["enroll"], background)
+    if isinstance(model, Trained) and not model.extractor:
+        background = replace(
+            background, state=tables.train(model, lists.get("model.train"), lists.get("model.adapt"))[1]
+        )
+    elif model.extractor:
+        background = replace(background, state=tables.extracted.state)
+    enrolment, enrolled = lists["enroll"], vectors["enroll"]
+    if model.averages_first:
+        enrolment, enrolled = enrolment.with_columns(utt="model"), tables.means(enrolment, before_transforms=True)
+    models = enroll(engine, model, enrolment, enrolled, background)
 
     def scorer(models: Artifact, role: str) -> Scorer:
-        return Scorer(model, models, vectors[role], background)
+        return Scorer(model, models, tables.frames(roles[role]) if model.reads_frames else vectors[role], background)
 
     scores = scoring.score_trials(engine, scorer(models, "test"), trials)
     statistics = {}

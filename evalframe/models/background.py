@@ -1,7 +1,8 @@
-"""The background vectors that all targets share, and their inner products."""
+"""What all targets share: the background vectors, their inner products, and what the model has learnt."""
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +14,12 @@ class Background:
     """Loads the vectors and their Gram matrix on first use. Without a Gram matrix, computes what is asked."""
 
     def __init__(
-        self, load_vectors: Callable[[], np.ndarray], load_gram: Callable[[], np.ndarray] | None = None
+        self,
+        load_vectors: Callable[[], np.ndarray],
+        load_gram: Callable[[], np.ndarray] | None = None,
+        state: dict[str, Any] | None = None,
     ) -> None:
+        self.state = state or {}
         self._load_vectors = load_vectors
         self._load_gram = load_gram
 

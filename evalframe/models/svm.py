@@ -14,7 +14,7 @@ from evalframe.models import bilinear
 from evalframe.models.background import Background, squared_norms
 from evalframe.models.probability import FOLDS, fit_sigmoid, held_out_scores, to_probability
 from evalframe.models.working_set import MAX_ROWS, Problem, solve
-from evalframe.stage import Arrays, Model, Target, register
+from evalframe.stage import Arrays, Model, Targets, register
 
 SUPPORT_PER_PRODUCT = 2048
 MAX_ITERATIONS = 10_000_000  # LIBSVM's own limit, which scikit-learn lifts
@@ -113,7 +113,7 @@ class Svm(Model):
         return scores
 
     def score_pairs(
-        self, models: Arrays, tests: np.ndarray, model_rows: np.ndarray, test_rows: np.ndarray
+        self, models: Arrays, tests: np.ndarray, background: Background, model_rows: np.ndarray, test_rows: np.ndarray
     ) -> np.ndarray:
         scores = bilinear.score_pairs(models, tests, model_rows, test_rows)
         return to_probability(scores, models["sigmoid"][model_rows]) if "sigmoid" in models else scores
@@ -140,7 +140,7 @@ class OneClass(Svm):
     libsvm_type = "one_class"
     nu: float = Field(0.5, gt=0, lt=1)
 
-    def enroll(self, targets: Sequence[Target], background: Background) -> tuple[Arrays, Arrays]:
+    def enroll(self, targets: Targets, background: Background) -> tuple[Arrays, Arrays]:
         from sklearn.svm import OneClassSVM
 
         problems = [Problem(target.name, target.vectors, np.empty(0), np.empty(0)) for target in targets]
@@ -183,11 +183,10 @@ class TwoClassSvm(Svm):
                 "in its solver at once, which is the limit. Lower nu, or use a smaller background."
             )
 
-    def enroll(self, targets: Sequence[Target], background: Background) -> tuple[Arrays, Arrays]:
-        products = background.products_with(np.concatenate([target.vectors for target in targets]))
-        ends = np.cumsum([len(target.vectors) for target in targets])
+    def enroll(self, targets: Targets, background: Background) -> tuple[Arrays, Arrays]:
+        products = background.products_with(targets.vectors)
         problems = []
-        for target, own_products in zip(targets, np.split(products, ends[:-1]), strict=True):
+        for target, own_products in zip(targets, np.split(products, np.cumsum(targets.counts)[:-1]), strict=True):
             negatives = np.ones(len(background), bool)
             negatives[target.excluded] = False
             if not negatives.any():

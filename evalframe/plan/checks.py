@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import polars as pl
 
 from evalframe.errors import InputError, Problems, counted, some
-from evalframe.plan.jobs import Group, Job, Plan, describe_unusable, trained_stages
+from evalframe.plan.jobs import Group, Job, Plan, describe_unusable, training_lists
 from evalframe.plan.sources import AudioSource
 
 DROP_REMEDY = "Correct the input, or set drop_unusable = true to leave such trials out."
@@ -32,19 +32,20 @@ def check_sizes(plan: Plan) -> None:
 
 
 def _check_list(job: Job, role: str) -> None:
-    table, stage = job.lists[role], trained_stages(job.system).get(role)
+    table, stage = job.lists[role], training_lists(job.system).get(role, [None])[0]
     if table.is_empty():
         if role != "enroll":  # then there are no trials either, which is said elsewhere
             raise InputError(f"its {role} list has no usable utterance.")
         return
-    needed = "model" if role == "t_cohort" else "speaker" if stage and stage.needs_classes else None
+    needed = "model" if role == "t_cohort" else stage.class_column if stage else None
     if needed and len(nameless := table.filter(pl.col(needed).is_null())):
+        column = "speaker" if needed == "model" else needed
         raise InputError(
-            f"its {role} list needs a speaker for every utterance, and {some(nameless['utt'].to_list())} "
-            "have none. Add a speaker column to the list or the manifest."
+            f"its {role} list needs a {column} for every utterance, and {some(nameless['utt'].to_list())} "
+            f"have none. Add a {column} column to the list or the manifest."
         )
     if stage:
-        stage.check_training(len(table), table["speaker"].n_unique())
+        stage.check_training(len(table), table[stage.class_column or "speaker"].n_unique())
     if role.endswith("cohort") and table["model" if role == "t_cohort" else "utt"].n_unique() < 2:
         raise InputError(f"its {role} has one member, and a deviation needs at least two.")
     if role in ("enroll", "t_cohort"):

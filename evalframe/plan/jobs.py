@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import polars as pl
@@ -12,7 +13,7 @@ from evalframe.experiment import Experiment, Protocol, System
 from evalframe.formats.trials import TrialFile
 from evalframe.plan.conditions import Breakdown
 from evalframe.plan.keys import Key, Selection
-from evalframe.stage import Trained
+from evalframe.stage import Adaptable, Extractor, Trained
 
 if TYPE_CHECKING:
     from evalframe.plan.sources import AudioSource, Source
@@ -81,10 +82,23 @@ class TrialSet:
         return replace(self, key=key, table=table, dropped=self.dropped + len(self.table) - len(table))
 
 
-def trained_stages(system: System) -> dict[str, Trained]:
-    """The stages that learn, by the role of their training list."""
-    stages = {"vectors.train": system.vectors} if isinstance(system.vectors, Trained) else {}
-    return {**stages, **{f"transforms.{at}.train": stage for at, stage in enumerate(system.transforms)}}
+def training_lists(system: System) -> dict[str, tuple[Trained, Path | None]]:
+    """By the role of each list that a stage learns from: that stage, and the list if it names its own."""
+    stages = {
+        "features": system.features.steps[1] if system.features else None,
+        "vectors": system.extractor,
+        **{f"transforms.{at}": stage for at, stage in enumerate(system.transforms)},
+        "model": system.model,
+    }
+    lists: dict[str, tuple[Trained, Path | None]] = {}
+    for slot, stage in stages.items():
+        if not isinstance(stage, Trained):
+            continue
+        if any(one.learns for one in (stage.chain if isinstance(stage, Extractor) else [stage])):
+            lists[f"{slot}.train"] = stage, stage.train
+        if isinstance(stage, Adaptable) and stage.adapt:
+            lists[f"{slot}.adapt"] = stage.adapter, stage.adapt
+    return lists
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,14 @@
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from glob import escape, glob
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from evalframe.errors import InputError, Problems, UnusableUtterance, counted, some
@@ -47,12 +48,16 @@ class Source(ABC):
                 self.unusable[utt] = str(error)
         return unknown.to_list()
 
+    def holds(self, utts: pl.Series) -> np.ndarray:
+        """Which of the utterances were located, and are usable so far."""
+        return np.array([utt in self.found for utt in utts], bool)
+
     @abstractmethod
     def _locate(self, utt: str, spelling: str, side: str | None) -> Any:
         """`side` is the one that the utterance's id gives, if the source's own `spelling` leaves it out."""
 
     @abstractmethod
-    def identity(self, utts: Sequence[str]) -> Any:
+    def identity(self, utts: pl.Series) -> Any:
         """What the store's key says of these utterances' content."""
 
 
@@ -81,7 +86,7 @@ class AudioSource(Source):
             recording = replace(recording, channel=channel)
         return recording, audio.probe(recording)
 
-    def identity(self, utts: Sequence[str]) -> Any:
+    def identity(self, utts: pl.Series) -> Any:
         pairs = (self.found[utt] for utt in utts)
         return [(*vars(recording).values(), probe.size, probe.modified_ns, *probe.stamps) for recording, probe in pairs]
 
@@ -113,10 +118,14 @@ class VectorSource(Source):
             raise UnusableUtterance(f"its vector has {entry.dimension} dimensions, the others {self.dimension}")
         return entry
 
-    def identity(self, utts: Sequence[str]) -> Any:
+    def identity(self, utts: pl.Series) -> Any:
         entries = [self.found[utt] for utt in utts]
         digests = {path: Content(Path(path)).identity() for path in {entry.path for entry in entries}}
         return [(digests[entry.path], entry.start) for entry in entries]
+
+    def readers(self, utts: pl.Series, blocks: Sequence[slice]) -> list[Callable[[], np.ndarray]]:
+        """For each block of the utterances, what reads their float32 vectors in any process."""
+        return [partial(kaldi.read_vectors, [self.found[utt] for utt in utts[rows]]) for rows in blocks]
 
 
 def _expand(pattern: Path) -> list[Path]:

@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,12 +13,14 @@ from evalframe.errors import InputError, Problems, counted, some
 from evalframe.experiment import Lists, Protocol, System
 from evalframe.formats.ids import Matching, loose_advice, match_ids, refuse_collisions, with_side
 from evalframe.formats.lists import read_enrolment, read_utterances, without_repeats
-from evalframe.formats.tables import LINE
+from evalframe.formats.meta import Meta
+from evalframe.formats.tables import LINE, bare_name
 from evalframe.plan.checks import DROP_REMEDY, check_sizes, find_warnings, unusable_error
-from evalframe.plan.jobs import Group, Job, Plan, TrialSet, trained_stages
+from evalframe.plan.jobs import Group, Job, Plan, TrialSet, training_lists
 from evalframe.plan.keys import CODED_LABEL, Key
 from evalframe.plan.sources import AudioSource, Source, VectorSource
 from evalframe.scores.normalization import TNorm
+from evalframe.stage import Trained
 from evalframe.vectors.file import VectorFiles
 
 Value = TypeVar("Value")
@@ -106,12 +109,20 @@ class _Reader:
             else:
                 source = manifest
 
+        for stage in (system.extractor, *system.transforms, system.model):
+            if isinstance(stage, Trained) and not stage.learns:
+                with self.problems.caught(f"System {name}: "):
+                    stage.start()  # reads any files of its own
+
         paths = _list_paths(system, protocol)
         lists = {}
         for role, path in paths.items():
             with self.problems.caught():
                 table = self._enrolment(path, sets) if role == "enroll" else self._list(name, role, path, system)
                 lists[role] = _with_speakers(table, manifest, role, system, self.matching)
+                learner = training_lists(system).get(role, [None])[0]
+                if learner and (column := learner.class_column) and column not in lists[role]:
+                    lists[role] = lists[role].with_columns(described(lists[role]["utt"], column, path, protocol))
                 self._locate(source, lists[role]["utt"], str(path or "The trial list's models"))
         for trial_set in sets:
             with self.problems.caught():
@@ -163,12 +174,22 @@ class _Reader:
 
 def _list_paths(system: System, protocol: Protocol) -> dict[str, Path | None]:
     paths = {"background": protocol.background} if system.model.needs_background else {}
-    paths |= {role: stage.train or protocol.background for role, stage in trained_stages(system).items()}
+    paths |= {role: own or protocol.background for role, (_, own) in training_lists(system).items()}
     if system.norm and system.norm.per_test:
         paths["t_cohort"] = protocol.t_cohort or protocol.cohort
     if system.norm and system.norm.per_model:
         paths["z_cohort"] = protocol.z_cohort or protocol.cohort
     return paths | {"enroll": protocol.enroll}
+
+
+def described(ids: pl.Series, column: str, path: Path | None, protocol: Protocol, side: str = "test") -> pl.Series:
+    """A column's value for each id, from its list or else from the metadata and the manifest; null where none is."""
+    own: list[Path] = []
+    with suppress(InputError):  # a list need not be a table with a header
+        own = [path] if path and Meta([path]).columns else []
+    meta = Meta([*own, *protocol.meta], protocol.audio, protocol.enroll, protocol.ids)
+    known = {bare_name(name): name for name in meta.columns}
+    return meta.describe(ids, known.get(bare_name(column), column), side).replace("", None).alias(column)
 
 
 def _with_speakers(

@@ -107,8 +107,5 @@ class Glds(Extractor):
             )
         return {"scale": 1 / root_mean_square}, True
 
-    def dimension(self, state: Arrays) -> int:
-        return len(state["scale"])
-
     def extract(self, state: Arrays, frames: np.ndarray) -> np.ndarray:
         return self._sums(frames) * state["scale"] / len(frames)

@@ -1,0 +1,46 @@
+"""Frames in the store: a block's utterances one after another, with each one's count."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from evalframe.engine.artifact import Artifact
+from evalframe.engine.store import Block
+from evalframe.stage import Arrays
+
+
+def frames_block(frames: Mapping[int, np.ndarray], rows: int, unusable: Mapping[str, str]) -> Block:
+    """From the frames of the rows that have any, in rising order."""
+    counts = np.array([len(frames.get(row, ())) for row in range(rows)])
+    joined = np.concatenate(list(frames.values()) or [np.empty((0, 0))], dtype=np.float32)
+    return Block({"frame_count": counts}, {"frames": joined}, unusable)
+
+
+def _split(arrays: Arrays) -> list[np.ndarray]:
+    return np.split(arrays["frames"], np.cumsum(arrays["frame_count"])[:-1])
+
+
+def stored_frames(pool: Artifact, block: int) -> list[np.ndarray]:
+    return _split(pool.arrays([block]))
+
+
+@dataclass(frozen=True)
+class LazyFrames:
+    """Utterances by their pools and rows. Only the block that was last asked for is held."""
+
+    pools: Mapping[int, Artifact]
+    pool: np.ndarray
+    row: np.ndarray
+    _held: dict[tuple[int, int], list[np.ndarray]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def __getitem__(self, place: int) -> np.ndarray:
+        pool = self.pools[number := int(self.pool[place])]
+        block, row = divmod(int(self.row[place]), pool.block_rows)
+        if (number, block) not in self._held:
+            self._held.clear()
+            self._held[number, block] = _split(pool.shared(range(block, block + 1)))
+        return self._held[number, block][row]
