@@ -26,6 +26,7 @@ Cluster = Annotated[
 ]
 PlotFormats = Annotated[str, Option("--plot-format", metavar="LIST", help="Any of png, svg and pdf, with commas.")]
 AllowCommands = Annotated[bool, Option("--allow-commands", help="Run the commands of a wav.scp, without a shell.")]
+Plugins = Annotated[list[str] | None, Option("--plugin", metavar="FILE.py|MODULE", help="Defines further stages.")]
 Store = Annotated[str | None, Option(help="The folder of stored stages. Default: <out>/store.")]
 Report = Annotated[bool, Option(help="Draw the plots.")]
 
@@ -55,6 +56,13 @@ def _overrides(texts: list[str] | None) -> dict[str, Any]:
     from evalframe.experiment import parse_override
 
     return dict(map(parse_override, texts or []))
+
+
+def _load(plugins: list[str] | None) -> None:
+    from evalframe.plugins import load_plugin
+
+    for plugin in plugins or []:
+        load_plugin(plugin)
 
 
 def _show(finished: "evalframe.Run", as_json: bool) -> None:
@@ -115,11 +123,16 @@ def init(
 
 @app.command()
 def check(
-    experiment: Experiment, override: Overrides = None, as_json: AsJson = False, allow_commands: AllowCommands = False
+    experiment: Experiment,
+    override: Overrides = None,
+    as_json: AsJson = False,
+    allow_commands: AllowCommands = False,
+    plugin: Plugins = None,
 ) -> None:
     """Name every problem in an experiment's inputs, and give the size of the job. Computes nothing."""
     from evalframe.report.tables import records_text
 
+    _load(plugin)
     size = evalframe.check(experiment, overrides=_overrides(override), allow_commands=allow_commands)
     for warning in size.warnings:
         _say(f"Warning: {warning}")
@@ -136,12 +149,14 @@ def run(
     report: Report = True,
     plot_format: PlotFormats = "png",
     allow_commands: AllowCommands = False,
+    plugin: Plugins = None,
     as_json: AsJson = False,
     workers: Workers = None,
     memory: Memory = None,
     cluster: Cluster = None,
 ) -> None:
     """Run an experiment, reusing every stage that the store already holds."""
+    _load(plugin)
     where: dict[str, Any] = {"workers": workers, "memory": memory, "cluster": cluster}
     where |= {"out": out, "store": store, "report": report, "plot_formats": plot_format}
     _show(evalframe.run(experiment, overrides=_overrides(override), allow_commands=allow_commands, **where), as_json)

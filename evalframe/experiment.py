@@ -101,7 +101,10 @@ Rate = Annotated[float, Field(ge=0, le=1)]
 
 class Protocol(Lists, FileFormat):
     audio: UserPath | None = None
-    trials: UserPath | None = None
+    trials: Annotated[Literal["all"] | UserPath | None, Field(union_mode="left_to_right")] = None
+    tests: UserPath | None = None
+    keep_scores: bool = False
+    cllr: bool = False
     trial_by: OneOrMore[str] = ()
     ids: Literal["exact", "loose"] = "exact"
     meta: OneOrMore[UserPath] = ()
@@ -138,6 +141,7 @@ class System(Lists):
     transforms: tuple[Annotated[Transform, _slot("transforms")], ...] = ()
     model: Annotated[Model, _slot("model")]
     norm: Annotated[Norm, _slot("norm")] | None = None
+    split: str | None = None
 
     @staticmethod
     def with_default_stages(table: Any) -> Any:
@@ -174,7 +178,7 @@ class System(Lists):
         """Every stage's resolved settings, under the dotted keys that `--override` takes."""
         stages: dict[str, Stage | None] = {"features": self.features, "vectors": self.vectors}
         stages |= {f"transforms.{position}": stage for position, stage in enumerate(self.transforms)}
-        return {
+        return ({"split": self.split} if self.split else {}) | {
             f"{slot}.{key}": value
             for slot, stage in {**stages, "model": self.model, "norm": self.norm}.items()
             if stage
@@ -214,6 +218,14 @@ class Experiment(Settings):
         sets = self.trial_sets()
         if len({protocol.eer for protocol in sets.values()}) > 1:
             raise ValueError("all sets take one EER definition; set eer in [protocol]")
+        for name, protocol in sets.items():
+            table = f"sets.{name}" if name else "protocol"
+            if protocol.trials == "all" and not protocol.tests:
+                raise ValueError(f'{table}: trials = "all" needs tests, a list of utterances and their speakers')
+            if protocol.trials == "all" and self.score_files:
+                raise ValueError(f'{table}: score files need a trial list, so they cannot go with trials = "all"')
+            if protocol.trials not in ("all", None) and self.sets.get(name or "", self.protocol).tests:
+                raise ValueError(f'{table}: tests goes with trials = "all"')
         for name, system in self.score_files.items():
             for unknown in (
                 system.scores.keys() - {one or "" for one in sets} if isinstance(system.scores, dict) else ()

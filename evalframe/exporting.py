@@ -53,7 +53,7 @@ def check_export(format: str, out: Path) -> None:
 
 
 def _scored_trials(run: Run, system: str, set: str | None, format: str) -> Iterator[pl.DataFrame]:
-    (pairs, labels, listing), scores = run.trial_artifacts(set), run.artifacts(system, set)["scores"]
+    (pairs, labels, listing), scores = run.trial_artifacts(set), run.stored_scores(system, set)
     if "variant_id" in pairs and format != "parquet":
         extra = {*pairs.ids("variant_columns")} - {*RECORDS.get(format, ())}
         if extra:
@@ -112,11 +112,13 @@ def _export_models(run: Run, system: str, set: str | None, folder: Path) -> None
     if not (stage and issubclass(stage, Svm)):
         raise InputError(f"{system} has no SVM models to export.")
     svm, artifacts = stage(**settings), run.artifacts(system, set)
-    stored, background = artifacts["models"], StoredBackground(artifacts.get("background")).open(svm)
-    parameters = settings | {"gamma": svm.gamma_for(artifacts["test"].row_bytes("vectors") // 4)}
-    for number, name in enumerate(stored.ids("model")):
-        models, row = stored.span(number, number + 1)
-        sigmoid = models["sigmoid"][row] if "sigmoid" in models else None
-        support = svm.support_vectors(models, row, background)
-        with replacing(folder / f"{quote(name, safe='')}.model") as path:
-            path.write_text(model_text(svm.libsvm_type, svm.kernel, parameters, *support, models["bias"][row], sigmoid))
+    for part in (role.removeprefix("models") for role in artifacts if role.split(":")[0] == "models"):
+        stored, background = artifacts[f"models{part}"], StoredBackground(artifacts.get(f"background{part}")).open(svm)
+        parameters = settings | {"gamma": svm.gamma_for(artifacts[f"test{part}"].row_bytes("vectors") // 4)}
+        for number, name in enumerate(stored.ids("model")):
+            models, row = stored.span(number, number + 1)
+            sigmoid = models["sigmoid"][row] if "sigmoid" in models else None
+            support = svm.support_vectors(models, row, background)
+            text = model_text(svm.libsvm_type, svm.kernel, parameters, *support, models["bias"][row], sigmoid)
+            with replacing(folder / f"{quote(name, safe='')}.model") as path:
+                path.write_text(text)

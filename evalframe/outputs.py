@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evalframe.engine.artifact import Artifact
+from evalframe.engine.computed import Computed
 from evalframe.engine.outcomes import SetOutcome, SystemOutcome
 from evalframe.engine.shapes import Engine
 from evalframe.engine.views import named_trials, per_id_table
@@ -49,8 +50,14 @@ def unsaved_run(engine: Engine, plan: Plan, outcomes: Sequence[SetOutcome]) -> R
     held: dict[str, Artifact] = {}
 
     def references(artifacts: dict[str, Artifact]) -> dict[str, dict[str, str]]:
-        held.update({Path(one.folder).name: one for one in artifacts.values()})
-        return {role: {"name": Path(one.folder).name, "digest": one.digest} for role, one in artifacts.items()}
+        """A full matrix's tables are named by its layout. Its scores have no name unless they are stored."""
+        named = {}
+        for role, one in artifacts.items():
+            stored = one.source if isinstance(one, Computed) else one
+            if stored:
+                held[name := Path(stored.folder).name] = stored
+                named[role] = {"name": name, "digest": stored.digest} | ({} if stored is one else {"table": role})
+        return named
 
     sets = [
         {

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from evalframe.engine import views
 from evalframe.engine.artifact import Artifact
+from evalframe.engine.matrix import Layout
 from evalframe.errors import InputError, suggestion
 from evalframe.metrics.costs import Prior
 from evalframe.metrics.figures import FIGURES, GROUPED_FIGURES, unmeasured
@@ -59,7 +60,7 @@ class Run:
     def scores(self, system: str, set: str | None = None) -> "xarray.DataArray":
         """Scores in the trial list's order, indexed by `model` and `test`. `unstack()` makes the matrix."""
         with views.reading():
-            return views.scores_array(*self.trial_artifacts(set), self.artifacts(system, set)["scores"])
+            return views.scores_array(*self.trial_artifacts(set), self.stored_scores(system, set))
 
     def per_model(self, system: str, set: str | None = None) -> "xarray.Dataset":
         """Each model's `trials`, `targets` and `eer`, which is NaN for one that lacks a class."""
@@ -78,8 +79,13 @@ class Run:
         return xarray.Dataset({one.name: (side, one.to_numpy()) for one in columns}, {side: ids.to_list()})
 
     def vectors(self, system: str, role: str = "test", set: str | None = None) -> "xarray.DataArray":
-        """The vectors that the model saw in a role: background, enroll, test, t_cohort or z_cohort."""
-        roles = {name: table for name, table in self.artifacts(system, set).items() if name not in NOT_VECTORS}
+        """The vectors that the model saw in a role: background, enroll, test, t_cohort or z_cohort.
+
+        A split system has roles for each part, as in `test:f`.
+        """
+        roles = {
+            name: one for name, one in self.artifacts(system, set).items() if name.split(":")[0] not in NOT_VECTORS
+        }
         with views.reading():
             return views.vectors_array(_choose("role", role, roles))
 
@@ -87,14 +93,19 @@ class Run:
         stored = _choose("system", system, self.set_entry(set)["systems"])
         return {name: self._artifact(reference) for name, reference in stored.items()}
 
+    def stored_scores(self, system: str, set: str | None = None) -> Artifact:
+        if not (scores := self.artifacts(system, set).get("scores")):
+            raise InputError('With trials = "all" the scores are not kept. Set keep_scores = true, and run again.')
+        return scores
+
     def trial_artifacts(self, set: str | None = None) -> tuple[Artifact, Artifact, Artifact]:
         entry = self.set_entry(set)
         return (self._artifact(entry["pairs"]), self._artifact(entry["labels"]), self._artifact(entry["listing"]))
 
     def _artifact(self, reference: Mapping[str, str]) -> Artifact:
-        if self.held:
-            return self.held[reference["name"]]
-        return Artifact(str(self.folder / self.index["store"] / reference["name"]), reference["digest"])
+        name = reference["name"]
+        stored = self.held.get(name) or Artifact(str(self.folder / self.index["store"] / name), reference["digest"])
+        return Layout(stored).table(reference["table"]) if "table" in reference else stored
 
     def set_entry(self, name: str | None) -> dict[str, Any]:
         sets = {entry["name"] or "": entry for entry in self.index["sets"]}

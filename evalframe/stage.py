@@ -4,6 +4,7 @@ Stages work on NumPy arrays. They know nothing of Dask, Zarr or where their inpu
 """
 
 import inspect
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -43,8 +44,18 @@ class Stage(Settings, ABC):
         identity |= {name: Content(one) for name, one in self if name in identity and isinstance(one, Path)}
         outside = [cls for cls in type(self).__mro__ if issubclass(cls, Stage) and not _is_built_in(cls)]
         if outside:
-            identity["source"] = [inspect.getsource(inspect.getmodule(cls) or cls) for cls in outside]
+            identity["source"] = list(map(_source, outside))
         return identity
+
+
+def _source(cls: type) -> str:
+    """The text of the module that defines a class; in a notebook, which has none, the class and all that it uses."""
+    try:
+        return inspect.getsource(sys.modules[cls.__module__])
+    except (OSError, TypeError, KeyError):
+        import cloudpickle
+
+        return cloudpickle.dumps(cls).hex()
 
 
 def _is_built_in(cls: type) -> bool:

@@ -6,8 +6,9 @@ from itertools import combinations
 import numpy as np
 
 from evalframe.engine.artifact import Artifact
+from evalframe.engine.columns import Columns
 from evalframe.engine.hard import find_hard
-from evalframe.engine.measuring import Columns, measure
+from evalframe.engine.measuring import measure
 from evalframe.engine.outcomes import SetOutcome, SystemOutcome
 from evalframe.engine.resampling import Bootstrap, resample
 from evalframe.engine.shapes import Engine
@@ -27,7 +28,7 @@ def assess(engine: Engine, outcome: SetOutcome) -> None:
             system.entry |= unmeasured(stored.trials) | dict.fromkeys(GROUPED_FIGURES) | {"conditions": []}
             continue
         with engine.working_for(name, named=False):
-            system.measured = measure(engine, system.artifacts["scores"], outcome.trials, stored, trial_set.breakdown)
+            system.measured = measure(engine, system.artifacts["scores"], outcome.trials, stored, trial_set)
         system.entry |= system.measured["figures"]
         system.artifacts = system.artifacts | {
             key: one for key, one in system.measured.items() if isinstance(one, Artifact)

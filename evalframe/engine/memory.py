@@ -65,6 +65,7 @@ class MemoryEngine(Engine):
         parts: Sequence[Callable[[], Value]],
         merge: Callable[[Value, Value], Value],
         finish: Callable[[Value], Arrays] | None = None,
+        repeat: int = 0,
     ) -> Artifact:
         merged: Any = self.fold(kind, parts, merge)
         return self._artifact(Recipe(kind, None), [Block(other=finish(merged) if finish else merged)])

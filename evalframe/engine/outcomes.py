@@ -8,11 +8,12 @@ import numpy as np
 
 from evalframe.engine import fusing
 from evalframe.engine.artifact import Artifact
-from evalframe.engine.measuring import SIDES
+from evalframe.engine.matrix import MatrixSet
 from evalframe.engine.shapes import Engine, Facts
 from evalframe.engine.trials import StoredSet, StoredTrials
 from evalframe.formats.declarations import TARGET
 from evalframe.metrics.intervals import Units
+from evalframe.plan.full import SIDES
 from evalframe.plan.jobs import TrialSet
 from evalframe.plan.speakers import speaker_units
 from evalframe.stage import Arrays
@@ -49,6 +50,8 @@ class SetOutcome:
     @cached_property
     def present(self) -> dict[str, np.ndarray]:
         """Which of the stored models and tests have a trial in this set."""
+        if isinstance(self.stored, MatrixSet):
+            return {side: self.stored.layout[f"{side}_counts"].sum(axis=1) > 0 for side in SIDES}
         sizes, listing = vars(self.trials.keying), self.stored.listing
         if self.stored.trials == self.trials.pairs.rows:
             return {side: np.ones(sizes[f"{side}s"], bool) for side in SIDES}

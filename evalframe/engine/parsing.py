@@ -15,7 +15,7 @@ from evalframe.errors import InputError
 from evalframe.formats.ids import with_side
 from evalframe.formats.numbering import factorize
 from evalframe.formats.tables import LINE, BadRows, RowFault
-from evalframe.plan.keys import MAX_CELLS, Selection
+from evalframe.plan.keys import JOINER, MAX_CELLS, Selection
 
 MAX_IDS = 20_000_000
 MAX_LINES = 4_000_000_000
@@ -25,7 +25,6 @@ WHAT_IS_LIMITED = {
     "cell": "combinations of the columns to report or equalize by (for ranges of a number, name conditions)",
 }
 RECURRENCE_SAMPLE = 64
-JOINER = "\x1f"
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,13 @@ from typing import Any
 
 from evalframe.engine import fusing
 from evalframe.engine.assessing import assess
+from evalframe.engine.matrix import store_matrix
 from evalframe.engine.outcomes import SetOutcome, SystemOutcome
 from evalframe.engine.score_files import join_scores, without_unscored
 from evalframe.engine.shapes import Engine
-from evalframe.engine.trials import store_trials
+from evalframe.engine.trials import StoredTrials, store_trials
 from evalframe.errors import InputError, Problems, counted
+from evalframe.plan.full import FullSet
 from evalframe.plan.jobs import Group, Plan
 from evalframe.scores.fusion import FixedFusion, Fusion, Logistic
 
@@ -27,8 +29,7 @@ def execute(engine: Engine, plan: Plan) -> tuple[Plan, list[SetOutcome]]:
     for number, group in enumerate(plan.groups):
         own = [outcomes[trial_set.name] for trial_set in group.sets]
         for job in group.jobs:
-            with engine.working_for(job.name):
-                artifacts = training.score_system(engine, job, tables[number, job.name], own[0].trials)
+            artifacts = training.score_system(engine, group, job, tables[number], own[0].trials)
             for outcome in own:
                 outcome.systems[job.name] = SystemOutcome(artifacts, {"settings": job.system.describe()})
     for outcome in outcomes.values():
@@ -61,7 +62,11 @@ def join_all(engine: Engine, plan: Plan) -> dict[str | None, SetOutcome]:
 
 
 def _join_group(engine: Engine, group: Group, may_drop: bool, problems: Problems) -> dict[str | None, SetOutcome]:
-    trials = store_trials(engine, {one.name: one.key for one in group.sets}, by_name=bool(group.jobs))
+    trials: StoredTrials
+    if full := [one for one in group.sets if isinstance(one, FullSet)]:
+        trials = store_matrix(engine, full, [job.lists["enroll"] for job in group.jobs])
+    else:
+        trials = store_trials(engine, {one.name: one.key for one in group.sets}, by_name=bool(group.jobs))
     outcomes = {one.name: SetOutcome(engine, one, trials, trials.sets[one.name]) for one in group.sets}
     for outcome in outcomes.values():
         trial_set, incomplete = outcome.trial_set, []

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from evalframe.engine.measuring import Columns
+from evalframe.engine.columns import Columns
 from evalframe.engine.shapes import Engine, Facts
 from evalframe.metrics.figures import Condition, Track
 from evalframe.metrics.intervals import Units, add_counts, band_edges, multiplicities, resampled

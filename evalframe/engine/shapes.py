@@ -101,13 +101,15 @@ class Engine:
         parts: Sequence[Callable[[], Value]],
         merge: Callable[[Value, Value], Value],
         finish: Callable[[Value], Arrays] | None = None,
+        repeat: int = 0,
     ) -> Artifact:
         """Merge the parts' results pairwise. The tree is fixed, so rounding does not depend on the workers."""
 
         def write(folder: Path) -> None:
             leaves, root = _tree(kind, parts, merge)
             last = Task(f"{kind}-finish", partial(_store_reduction, folder, finish), root)
-            self.scheduler.run([*leaves, last], self._begin(kind, len(leaves) + 1))
+            label = f"{kind}, pass {repeat + 1}" if repeat else kind
+            self.scheduler.run([*leaves, last], self._begin(label, len(leaves) + 1, minor=repeat > 0))
 
         return self._one_block(Recipe(kind, inputs), write)
 
@@ -176,7 +178,7 @@ class Engine:
             visited = stage.batches_in_pass(number, len(batches)) if isinstance(stage, Trained) else range(len(batches))
             parts = [partial(_accumulate, stage, state, batches[at], at) for at in visited]
             update = partial(_update, stage, state)
-            state = self.reduce(f"{stage.kind}-training", [stage, inputs, state], parts, stage.merge, update)
+            state = self.reduce(f"{stage.kind}-training", [stage, inputs, state], parts, stage.merge, update, number)
             if state.read("_done")[0]:
                 return state
         raise RuntimeError(f"The stage '{stage.kind}' did not end within {MAX_PASSES:,} passes.")
@@ -187,13 +189,14 @@ class Engine:
         return self.map(Recipe(f"{stage.kind}-state", arrays, blocks=[partial(Block, other=arrays)]), here=True)[0]
 
     @contextmanager
-    def working_for(self, system: str, named: bool = True) -> Iterator[None]:
+    def working_for(self, system: str, named: bool = True, part: str | None = None) -> Iterator[None]:
         """Book work to a system, which is `named` in any error."""
         self.owner = system
         try:
             yield
         except InputError as error:
-            raise InputError(*(f"System {system}: " * named + problem for problem in error.problems)) from error
+            prefix = f"System {system}{f', part {part}' if part else ''}: " * named
+            raise InputError(*(prefix + problem for problem in error.problems)) from error
         finally:
             self.owner = ""
 

@@ -1,27 +1,31 @@
-"""The systems that evalframe trains: from their lists to each one's stored column of scores."""
+"""The systems that evalframe trains: from their lists to each one's column of scores."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
 import polars as pl
 
-from evalframe.engine import scoring
+from evalframe.engine import cohorts
 from evalframe.engine.artifact import Artifact
 from evalframe.engine.enrolment import StoredBackground, enroll, prepare_background, same_speaker
+from evalframe.engine.parts import Part, score_parts
 from evalframe.engine.pools import Pools
 from evalframe.engine.scoring import Scorer
 from evalframe.engine.shapes import Engine
 from evalframe.engine.tables import Tables
 from evalframe.engine.trials import StoredTrials
+from evalframe.formats.numbering import places
 from evalframe.plan.checks import check_sizes, unusable_error
-from evalframe.plan.jobs import Job, Plan
+from evalframe.plan.jobs import Group, Job, Plan
 from evalframe.plan.sources import Source
+from evalframe.scores.normalization import SNorm
 from evalframe.stage import Trained
 
+Extracted = Mapping[tuple[str, str | None], Tables]  # by system and part
 
-def extract_vectors(engine: Engine, plan: Plan) -> tuple[Plan, dict[tuple[int, str], Tables]]:
-    """The plan without whatever proved unusable, and the vectors of each group's number and system."""
+
+def extract_vectors(engine: Engine, plan: Plan) -> tuple[Plan, list[Extracted]]:
+    """The plan without whatever proved unusable, and the vectors of each group."""
     pools = _pools(engine, plan)
     unusable = dict(plan.unusable)
     for (name, _), system_pools in pools.items():
@@ -31,16 +35,16 @@ def extract_vectors(engine: Engine, plan: Plan) -> tuple[Plan, dict[tuple[int, s
         plan, unusable, "features" if any(s.features for s in plan.experiment.trained.values()) else "vectors"
     )
 
-    tables = {}
-    for number, group in enumerate(plan.groups):
-        for job in group.jobs:
-            with engine.working_for(job.name):
+    tables: list[Extracted] = []
+    faults: dict[str, str] = {}
+    for group in plan.groups:
+        tables.append(of_group := {})
+        for job in (part for whole in group.jobs for part in whole.parts):
+            with engine.working_for(job.name, part=job.part):
                 own = pools[job.name, job.source]
-                vectors = own.extract(job.lists, pl.concat(group.utterance_lists(job)), others_too=True)
-                tables[number, job.name] = Tables(engine, own, vectors)
-    faults = {
-        utt: why for table in tables.values() for utt, why in table.extracted.unusable.items() if utt not in unusable
-    }
+                vectors = own.extract(job.lists, pl.concat(group.utterance_lists(job)), others_too=not job.part)
+            of_group[job.name, job.part] = Tables(engine, own, vectors)
+            faults |= {utt: why for utt, why in vectors.unusable.items() if utt not in unusable}
     return _dropping(plan, faults, "vectors"), tables
 
 
@@ -62,49 +66,87 @@ def _dropping(plan: Plan, unusable: Mapping[str, str], stage: str) -> Plan:
     return plan
 
 
-def score_system(engine: Engine, job: Job, tables: Tables, trials: StoredTrials) -> dict[str, Artifact]:
-    """`scores`, `models` and each role's vectors."""
-    models_named, tests = trials.models.to_list(), trials.tests.to_list()
-    model, norm, lists = job.system.model, job.system.norm, job.lists
-    for position, transform in enumerate(job.system.transforms):
-        tables.add_transform(transform, *(lists.get(f"transforms.{position}.{role}") for role in ("train", "adapt")))
-    roles = {role: table["utt"].unique().sort() for role, table in lists.items() if "." not in role}
-    roles["test"] = trials.tests
-    vectors = {role: tables.table(utts, role != "background") for role, utts in roles.items()}
+def score_system(
+    engine: Engine, group: Group, whole: Job, extracted: Extracted, trials: StoredTrials
+) -> dict[str, Artifact]:
+    """`scores`, `models` and each role's vectors. The names of a split system's end in a colon and the part."""
+    parts = []
+    artifacts: dict[str, Artifact] = {}
+    for job in whole.parts:
+        ids, numbers = {"model": trials.models, "test": trials.tests}, {}
+        if job.part:
+            own = {"model": job.lists["enroll"]["model"].unique().sort(), "test": group.tests_of(job).sort()}
+            ids, numbers = own, {side: places(ids[side], own[side]) for side in own}
+        with engine.working_for(job.name, part=job.part):
+            system = _System(engine, job, extracted[job.name, job.part], ids["test"])
+            parts.append(Part(system.scorer(system.models, "test"), system.statistics(ids["model"]), numbers))
+        made = system.vectors | {"models": system.models}
+        artifacts |= {":".join(filter(None, [name, job.part])): one for name, one in made.items()}
+    with engine.working_for(whole.name):
+        return artifacts | {"scores": score_parts(engine, parts, whole.system.norm, trials)}
 
-    background = StoredBackground()
-    if model.needs_background:
-        background = prepare_background(engine, model, vectors["background"])
-    if isinstance(model, Trained) and not model.extractor:
-        background = replace(
-            background, state=tables.train(model, lists.get("model.train"), lists.get("model.adapt"))[1]
-        )
-    elif model.extractor:
-        background = replace(background, state=tables.extracted.state)
-    enrolment, enrolled = lists["enroll"], vectors["enroll"]
-    if model.averages_first:
-        enrolment, enrolled = enrolment.with_columns(utt="model"), tables.means(enrolment, before_transforms=True)
-    models = enroll(engine, model, enrolment, enrolled, background)
 
-    def scorer(models: Artifact, role: str) -> Scorer:
-        return Scorer(model, models, tables.frames(roles[role]) if model.reads_frames else vectors[role], background)
+class _System:
+    """A job's transforms and model trained, and its `models` enrolled."""
 
-    scores = scoring.score_trials(engine, scorer(models, "test"), trials)
-    statistics = {}
-    if norm and norm.per_model:
-        nothing = np.empty((0, 2), np.int64)
-        statistics["model"] = scoring.model_statistics(engine, scorer(models, "z_cohort"), models_named, nothing)
-    if norm and norm.per_test:
-        cohort = lists["t_cohort"]
-        own_speech = same_speaker(cohort, lists["background"]) if model.needs_background else None
-        cohort_models = enroll(engine, model, cohort, vectors["t_cohort"], background, own_speech)
-        cohort_statistics = None
-        if norm.per_model:
-            # A cohort model's scores on its own speaker are no impostor scores.
-            own_speech = same_speaker(cohort, lists["z_cohort"])
-            names = cohort["model"].unique().sort().to_list()
-            cohort_statistics = scoring.model_statistics(engine, scorer(cohort_models, "z_cohort"), names, own_speech)
-        statistics["test"] = scoring.test_statistics(engine, scorer(cohort_models, "test"), tests, cohort_statistics)
-    if statistics:
-        scores = scoring.normalize(engine, scores, trials, statistics)
-    return vectors | {"models": models, "scores": scores}
+    def __init__(self, engine: Engine, job: Job, tables: Tables, tests: pl.Series) -> None:
+        self._engine, self._tables, self._lists = engine, tables, job.lists
+        self._model, self._norm = job.system.model, job.system.norm
+        for position, transform in enumerate(job.system.transforms):
+            tables.add_transform(transform, *self._learning_lists(f"transforms.{position}"))
+        self._utts = {role: one["utt"].unique().sort() for role, one in job.lists.items() if "." not in role}
+        self._utts["test"] = tests
+        self.vectors = {role: tables.table(utts, role != "background") for role, utts in self._utts.items()}
+        self._background = self._shared_by_models()
+        self.models = self._enrolled("enroll")
+
+    def _learning_lists(self, slot: str) -> tuple[pl.DataFrame | None, pl.DataFrame | None]:
+        return self._lists.get(f"{slot}.train"), self._lists.get(f"{slot}.adapt")
+
+    def _shared_by_models(self) -> StoredBackground:
+        model, background = self._model, StoredBackground()
+        if model.needs_background:
+            background = prepare_background(self._engine, model, self.vectors["background"])
+        if model.extractor:
+            return replace(background, state=self._tables.extracted.state)
+        if isinstance(model, Trained):
+            return replace(background, state=self._tables.train(model, *self._learning_lists("model"))[1])
+        return background
+
+    def _means(self, role: str) -> Artifact:
+        """The mean vector of each of a list's models."""
+        members = self._lists[role]
+        if (members["model"] == members["utt"]).all():
+            return self.vectors[role]
+        return self._tables.means(members, self._model.averages_first)
+
+    def _enrolled(self, role: str, as_means: bool = False) -> Artifact:
+        members, vectors, own_speech = self._lists[role], self.vectors[role], None
+        if role != "enroll" and self._model.needs_background:
+            own_speech = same_speaker(members, self._lists["background"])
+        if as_means or self._model.averages_first:
+            members, vectors = members.with_columns(utt="model"), self._means(role)
+        members = members.unique("model") if as_means else members
+        return enroll(self._engine, self._model, members, vectors, self._background, own_speech)
+
+    def scorer(self, models: Artifact, role: str) -> Scorer:
+        if self._model.reads_frames:
+            return Scorer(self._model, models, self._tables.frames(self._utts[role]), self._background)
+        as_means = role == "z_cohort" and isinstance(self._norm, SNorm)
+        return Scorer(self._model, models, self._means(role) if as_means else self.vectors[role], self._background)
+
+    def statistics(self, models: pl.Series) -> dict[str, Artifact]:
+        engine, norm, statistics = self._engine, self._norm, {}
+        if norm and norm.per_model:
+            scorer = self.scorer(self.models, "z_cohort")
+            statistics["model"] = cohorts.model_statistics(engine, scorer, models, norm.highest)
+        if norm and norm.per_test:
+            cohort, per_model = self._enrolled("t_cohort", as_means=isinstance(norm, SNorm)), None
+            if norm.per_model and not isinstance(norm, SNorm):
+                # A cohort model's scores on its own speaker are no impostor scores.
+                own_speech = same_speaker(self._lists["t_cohort"], self._lists["z_cohort"])
+                scorer = self.scorer(cohort, "z_cohort")
+                per_model = cohorts.model_statistics(engine, scorer, cohort.names("model"), skipped=own_speech)
+            scorer = self.scorer(cohort, "test")
+            statistics["test"] = cohorts.test_statistics(engine, scorer, self._utts["test"], norm.highest, per_model)
+        return statistics

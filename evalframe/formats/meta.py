@@ -27,6 +27,7 @@ from evalframe.formats.tables import (
     LINE,
     SEPARATORS,
     Dialect,
+    bare_name,
     canonical_names,
     cells_of,
     checked_header,
@@ -79,6 +80,10 @@ class Meta:
         names = (name for table in self.tables for name in table.rows.columns if name not in UNDESCRIPTIVE)
         return list(dict.fromkeys(["speaker", *names]))
 
+    def column_named(self, name: str) -> str | None:
+        """The column that a user means by this name."""
+        return {bare_name(column): column for column in self.columns}.get(bare_name(name))
+
     def describe(self, ids: pl.Series, column: str, side: str = "test") -> pl.Series:
         """Each id's value; null if it is unknown, and "" for an empty cell.
 
@@ -126,6 +131,12 @@ class Meta:
 
     def _enrols(self, enrolment: pl.DataFrame, models: pl.Series) -> bool:
         return bool((match_ids(models, enrolment["model"].unique(), self.matching) >= 0).any())
+
+
+def describing(*lists: Path | None) -> list[Path]:
+    """Those of a protocol's lists that can serve as metadata too, being tables with a header."""
+    headers = {path: _header(path) for path in lists if path and path.is_file()}
+    return [path for path, dialect in headers.items() if dialect and {"id", "model"} & {*dialect.names}]
 
 
 def _once(read: Callable[[Path], Value], path: Path) -> Value:

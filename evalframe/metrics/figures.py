@@ -57,11 +57,23 @@ class Wanted:
 
 @dataclass(frozen=True)
 class Sums:
-    """By (class, cell): trials, their log loss, and those `accepted` by a submitted decision, if all have one."""
+    """By (class, cell): trials, any log loss, and those `accepted` by a submitted decision, if all have one."""
 
     counts: np.ndarray
-    loss: np.ndarray
+    loss: np.ndarray | None
     accepted: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What passes over the scores find. `per_id` has, for models and for tests, the trials (id, class) and the EERs."""
+
+    sums: Sums
+    plot_thresholds: np.ndarray
+    conditions: Sequence[Condition]
+    summaries: Mapping[View, Summary]
+    per_id: Mapping[str, tuple[np.ndarray, np.ndarray]]
+    is_constant: bool
 
 
 def log_loss(margins: np.ndarray) -> np.ndarray:
@@ -97,7 +109,7 @@ def figures_of(condition: Condition, summaries: Mapping[View, Summary], sums: Su
         "eer": float(primary.eers(wanted.eer)[0]),
         "eer_pooled": float(pooled.eers(wanted.eer)[0]),
         "threshold": printed_threshold(pooled),
-        "cllr": cllr(condition.pooled.total(sums.loss) / counts),
+        "cllr": None if sums.loss is None else cllr(condition.pooled.total(sums.loss) / counts),
         "min_cllr": pooled.min_cllr(),
         "costs": [cost for track in costs for cost in track],
         "miss_at": [{"false_alarm": given, "miss": rate} for given, rate in misses],

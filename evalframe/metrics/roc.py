@@ -110,12 +110,16 @@ class Roc:
         keys[1:] += np.cumsum(ordered[1:] != ordered[:-1])
         targets, others = Ranked.of(keys.compress(is_target)), Ranked.of(keys.compress(~is_target))
         whole = cls.of(targets, others)
-        bounds = np.arange(np.count_nonzero(both) + 1) << 32
-        member = whole.score >> 32
-        earlier = targets.score.searchsorted(bounds)[member]
-        later = (len(others.score) - others.score.searchsorted(bounds[1:]))[member]
-        masses = whole.below - earlier, whole.through - earlier, whole.reached - later, whole.above - later
-        return cls(whole.score, *masses, counts[both, 1], counts[both, 0], whole.score.searchsorted(bounds[:-1]))
+        ends = others.score.searchsorted(np.arange(1, np.count_nonzero(both) + 1) << 32)
+        later = (len(others.score) - ends)[whole.score >> 32]
+        return replace(whole, reached=whole.reached - later, above=whole.above - later).in_groups(targets, counts[both])
+
+    def in_groups(self, targets: Ranked, counts: np.ndarray) -> Self:
+        """This ROC of keys whose upper 32 bits are a group, as one for each group. Its non-targets are so already."""
+        bounds = np.arange(len(counts)) << 32
+        earlier = targets.score.searchsorted(bounds)[self.score >> 32]
+        masses = self.below - earlier, self.through - earlier, self.reached, self.above
+        return type(self)(self.score, *masses, counts[:, 1], counts[:, 0], self.score.searchsorted(bounds))
 
     @classmethod
     def joined(cls, ranges: Sequence[Self]) -> Self:

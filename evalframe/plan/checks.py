@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping
 import polars as pl
 
 from evalframe.errors import InputError, Problems, counted, some
+from evalframe.plan.full import FullSet
 from evalframe.plan.jobs import Group, Job, Plan, describe_unusable, training_lists
 from evalframe.plan.sources import AudioSource
+from evalframe.scores.normalization import SNorm
 
 DROP_REMEDY = "Correct the input, or set drop_unusable = true to leave such trials out."
 
@@ -23,10 +25,11 @@ def check_sizes(plan: Plan) -> None:
     for group in plan.groups:
         for trial_set in group.sets:
             with problems.caught():
-                trial_set.check_classes(len(trial_set.table), int(trial_set.table["label"].sum()), trial_set.dropped)
-        for job in group.jobs:
+                trial_set.check_listed()
+        for job in (part for whole in group.jobs for part in whole.parts):
+            part = f", part {job.system.split} = '{job.part}'" if job.part else ""
             for role in job.lists:
-                with problems.caught(f"System {job.name}: "):
+                with problems.caught(f"System {job.name}{part}: "):
                     _check_list(job, role)
     problems.raise_if_any()
 
@@ -37,7 +40,9 @@ def _check_list(job: Job, role: str) -> None:
         if role != "enroll":  # then there are no trials either, which is said elsewhere
             raise InputError(f"its {role} list has no usable utterance.")
         return
-    needed = "model" if role == "t_cohort" else stage.class_column if stage else None
+    norm = job.system.norm
+    is_grouped = role == "t_cohort" or (role == "z_cohort" and isinstance(norm, SNorm))
+    needed = "model" if is_grouped else stage.class_column if stage else None
     if needed and len(nameless := table.filter(pl.col(needed).is_null())):
         column = "speaker" if needed == "model" else needed
         raise InputError(
@@ -46,15 +51,27 @@ def _check_list(job: Job, role: str) -> None:
         )
     if stage:
         stage.check_training(len(table), table[stage.class_column or "speaker"].n_unique())
-    if role.endswith("cohort") and table["model" if role == "t_cohort" else "utt"].n_unique() < 2:
-        raise InputError(f"its {role} has one member, and a deviation needs at least two.")
+    if norm and role.endswith("cohort"):
+        members = table["model" if is_grouped else "utt"].n_unique()
+        if members < 2:
+            raise InputError(f"its {role} has one member, and a deviation needs at least two.")
+        if members < (norm.highest or 0):
+            raise InputError(
+                f"norm.top is {norm.highest:,}, and its cohort has only {members:,} members. "
+                'Lower top, name a larger cohort, or take all of it with norm = "s".'
+            )
+        if isinstance(norm, SNorm) and job.system.model.reads_frames and members < len(table):
+            raise InputError("a cohort of means has no frames to score. Use one member per utterance.")
     if role in ("enroll", "t_cohort"):
         sizes = table.group_by("model").len().sort("model")
+        if role == "t_cohort" and isinstance(norm, SNorm):
+            sizes = sizes.with_columns(len=1)
         background = len(job.lists.get("background", ()))
         try:
             job.system.model.check_enrolment(sizes["model"].to_list(), sizes["len"].to_numpy(), background)
         except InputError as error:
             advice = ' These are cohort models: see cohort_by = "speaker".' if role == "t_cohort" else ""
+            advice = " A member of an S-norm cohort is one vector." if advice and isinstance(norm, SNorm) else advice
             raise InputError(f"{error}{advice}") from error
 
 
@@ -67,23 +84,35 @@ def find_warnings(plan: Plan) -> list[str]:
 
 
 def _leaks(group: Group, job: Job) -> Iterator[str]:
-    enrolment, tests = job.lists["enroll"], group.pairs["test"].unique()
+    enrolment, tests = job.lists["enroll"], pl.concat(one.tests for one in group.sets)
     # Where no speaker is given, as in Kaldi's spk2utt, a model is usually named after its speaker.
-    evaluated = {"utt": {*enrolment["utt"], *tests}, "speaker": set(enrolment["speaker"].fill_null(enrolment["model"]))}
+    speakers = [enrolment["speaker"].fill_null(enrolment["model"])]
+    speakers += [one.ids["test"]["speaker"] for one in group.sets if isinstance(one, FullSet)]
     if job.manifest:
-        evaluated["speaker"] |= set(job.manifest.speakers(tests, group.sets[0].key.matching))
+        speakers.append(job.manifest.speakers(tests, group.sets[0].key.matching))
+    evaluated = {"utt": pl.concat([enrolment["utt"], tests]).implode(), "speaker": pl.concat(speakers).implode()}
+    seen: list[pl.Series] = []
     for role, table in job.lists.items():
-        if role == "enroll" or (role != "background" and table.equals(job.lists.get("background", table[:0]))):
+        if role == "enroll" or any(table["utt"].equals(one) for one in seen):
             continue
+        seen.append(table["utt"])
         for column, noun in (("speaker", "evaluation speaker"), ("utt", "evaluation utterance")):
-            if shared := sorted(evaluated[column] & set(table[column].drop_nulls())):
-                name = "cohort" if role.endswith("cohort") else role
+            if shared := table[column].filter(table[column].is_in(evaluated[column])).unique().sort().to_list():
+                own_list = training_lists(job.system).get(role, (None, None))[1]
+                name = "cohort" if role.endswith("cohort") else role if own_list else "background"
                 yield f"The {name} list holds {counted(len(shared), noun)}, which biases the result: {some(shared)}."
                 break
-    own = group.pairs.join(enrolment, left_on=["model", "test"], right_on=["model", "utt"], how="semi")
+    listed = [one.table.select("model", "test") for one in group.sets if not isinstance(one, FullSet)]
+    if not listed:
+        return
+    pairs, enrolled = pl.concat(listed), enrolment.select("model", test="utt")
+    if (enrolled["model"] == enrolled["test"]).all():  # far cheaper than the join
+        own = pairs.filter(pl.col("model") == pl.col("test")).unique()
+    else:
+        own = pairs.join(enrolled, on=["model", "test"], how="semi").unique()
     if len(own):
-        pairs = [" ".join(pair) for pair in own.sort("model", "test").head(99).iter_rows()]
-        yield f"In {counted(len(own), 'trial')} a model meets its own enrolment utterance: {some(pairs, len(own))}."
+        shown = [" ".join(pair) for pair in own.sort("model", "test").head(99).iter_rows()]
+        yield f"In {counted(len(own), 'trial')} a model meets its own enrolment utterance: {some(shown, len(own))}."
 
 
 def _sample_rates(job: Job) -> Iterator[str]:

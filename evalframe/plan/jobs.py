@@ -12,7 +12,7 @@ from evalframe.errors import InputError, counted, some
 from evalframe.experiment import Experiment, Protocol, System
 from evalframe.formats.trials import TrialFile
 from evalframe.plan.conditions import Breakdown
-from evalframe.plan.keys import Key, Selection
+from evalframe.plan.keys import Key, Selection, cell_name
 from evalframe.stage import Adaptable, Extractor, Trained
 
 if TYPE_CHECKING:
@@ -55,6 +55,28 @@ class TrialSet:
     @property
     def files(self) -> list[TrialFile]:
         return [self.key.file, *(one.file.file for one in self.scored.values() if one.file)]
+
+    @cached_property
+    def _distinct(self) -> dict[str, pl.Series]:
+        return {side: self.table[side].unique() for side in ("model", "test")}
+
+    @property
+    def models(self) -> pl.Series:
+        return self._distinct["model"]
+
+    @property
+    def tests(self) -> pl.Series:
+        return self._distinct["test"]
+
+    def tests_of(self, models: pl.Series) -> pl.Series:
+        return self.table.filter(pl.col("model").is_in(models.implode()))["test"].unique()
+
+    def by_model(self, column: str) -> pl.DataFrame:
+        """Each `model` with each value, as `part`, that its trials have in a column."""
+        return self.table.select("model", part=pl.col(cell_name(column)).cast(pl.String)).unique()
+
+    def check_listed(self) -> None:
+        self.check_classes(len(self.table), int(self.table["label"].sum()), self.dropped)
 
     def systems_of(self, entry: str) -> list[str]:
         """The systems that an entry of the experiment stands for."""
@@ -106,7 +128,7 @@ class Job:
     """One system on one group of sets.
 
     `lists` has a table of utt, speaker and model for each role that the system needs: background,
-    the training roles, t_cohort, z_cohort and enroll, in that order.
+    the training roles, t_cohort, z_cohort and enroll, in that order. Those of a split system also have a `part`.
     """
 
     name: str
@@ -114,6 +136,17 @@ class Job:
     source: "Source"
     lists: dict[str, pl.DataFrame]
     manifest: "AudioSource | None"
+    part: str | None = None
+
+    @cached_property
+    def parts(self) -> list["Job"]:
+        """The job for each part that has a model, or this one if its system is not split."""
+        if not self.system.split:
+            return [self]
+        return [
+            replace(self, part=part, lists={role: one.filter(part=part) for role, one in self.lists.items()})
+            for part in self.lists["enroll"]["part"].unique().sort()
+        ]
 
 
 @dataclass(frozen=True)
@@ -123,18 +156,17 @@ class Group:
     sets: list[TrialSet]
     jobs: list[Job]
 
-    @cached_property
-    def pairs(self) -> pl.DataFrame:
-        pairs = pl.concat([trial_set.table.select("model", "test") for trial_set in self.sets])
-        return pairs.unique() if len(self.sets) > 1 else pairs
-
     def utterance_lists(self, job: Job) -> Iterator[pl.Series]:
         """The utterances of each role, those least likely to change between runs first."""
         yield from (table["utt"] for role, table in job.lists.items() if role != "enroll")
         enrolment = job.lists["enroll"]
         for trial_set in self.sets:
-            yield enrolment.join(trial_set.table.select("model").unique(), on="model", how="semi")["utt"]
-            yield trial_set.table["test"]
+            yield enrolment.filter(pl.col("model").is_in(trial_set.models.implode()))["utt"]
+            yield trial_set.tests_of(enrolment["model"].unique()) if job.part else trial_set.tests
+
+    def tests_of(self, job: Job) -> pl.Series:
+        """The tests that a job's models meet."""
+        return pl.concat(one.tests_of(job.lists["enroll"]["model"].unique()) for one in self.sets).unique()
 
     def without(self, unusable: pl.Series) -> Self:
         """The group without these utterances, nor the trials that any system could then not score."""
@@ -145,7 +177,7 @@ class Group:
         sets = self.sets
         for lists in usable:
             sets = [trial_set.usable(lists["enroll"]["model"], unusable) for trial_set in sets]
-        models = pl.concat([trial_set.table["model"] for trial_set in sets]).unique().implode()
+        models = pl.concat([trial_set.models for trial_set in sets]).unique().implode()
         jobs = [
             replace(job, lists=lists | {"enroll": lists["enroll"].filter(pl.col("model").is_in(models))})
             for job, lists in zip(self.jobs, usable, strict=True)

@@ -11,7 +11,7 @@ from evalframe.errors import InputError, suggestion
 from evalframe.formats.declarations import LABELS, LEFT_OUT
 from evalframe.formats.ids import Matching, with_side
 from evalframe.formats.meta import Meta
-from evalframe.formats.tables import LINE, bare_name, refuse_rows
+from evalframe.formats.tables import LINE, refuse_rows
 from evalframe.formats.trials import TrialFile, meanings
 from evalframe.plan.expressions import asks_for_null, columns_in, holds, numbers_of
 
@@ -20,6 +20,7 @@ RECORD_COLUMNS = ("gender", "mcond", "tcond", "adapt")  # what NIST's submission
 SIDES = {"model_": "model", "enroll_": "model", "test_": "test"}
 ID_COLUMNS = ("model", "test", "speaker", "model_speaker", "test_speaker")
 CODED_LABEL = "#label"
+JOINER = "\x1f"  # between the columns of one dimension
 
 
 @dataclass(frozen=True)
@@ -109,9 +110,8 @@ class Key(Selection):
         """Where a column comes from: (None, the list's column), or (the side or "both", a column of the metadata)."""
         if column := self.file.find(name):
             return None, column
-        described = {bare_name(column): column for column in self.meta.columns}
         for prefix, side in [*SIDES.items(), ("", "both")]:
-            if name.lower().startswith(prefix) and (column := described.get(bare_name(name[len(prefix) :]))):
+            if name.lower().startswith(prefix) and (column := self.meta.column_named(name[len(prefix) :])):
                 return side, column
         return None
 
@@ -213,6 +213,11 @@ class Key(Selection):
         if not rows:
             reason = f'where = "{self.where}" selects no trial of' if self.where else "There is no trial in"
             raise InputError(f"{reason} {self.file.path}.")
+
+
+def split_column(key: Key, name: str) -> str:
+    """What tells a split system's trials apart: the list's own column, or else the model's value."""
+    return name if key.file.find(name) else f"model_{name}"
 
 
 def cell_name(column: str) -> str:

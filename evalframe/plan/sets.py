@@ -1,22 +1,23 @@
 """A trial set's key and score files, recognized from their first lines."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
-from evalframe.errors import InputError, Problems
+from evalframe.errors import InputError, Problems, suggestion
 from evalframe.experiment import Experiment, Protocol, ScoreFiles
 from evalframe.formats.ids import Matching
-from evalframe.formats.meta import Meta
+from evalframe.formats.meta import Meta, describing
 from evalframe.formats.opening import open_trials
 from evalframe.formats.tables import refuse_rows
 from evalframe.formats.trials import TrialFile
 from evalframe.metrics.figures import Wanted
 from evalframe.plan.conditions import SOURCE, Breakdown, equalized_columns, named_conditions
+from evalframe.plan.full import AllPairs, FullSet
 from evalframe.plan.jobs import Scored, TrialSet
-from evalframe.plan.keys import Key, Selection
+from evalframe.plan.keys import Key, Selection, split_column
 
 MAX_SYSTEMS_IN_A_FILE = 200
 
@@ -27,7 +28,12 @@ def read_set(experiment: Experiment, name: str | None, protocol: Protocol, probl
         with problems.caught():
             scored |= dict(_systems_of(system_name, system, system.path_for(system_name, name), protocol))
     files = [one.file for one in scored.values() if one.file]
-    own = next((one for one in files if not protocol.trials or _same(one.file.path, protocol.trials)), None)
+    own = next((one for one in files if not protocol.trials or _same(one.file.path, Path(protocol.trials))), None)
+    splits = [system.split for system in experiment.trained.values() if system.split]
+    if protocol.trials == "all":
+        assert protocol.tests
+        lists = describing(protocol.tests, protocol.enroll)
+        return FullSet(name, protocol, *_complete(Key(AllPairs.of(protocol.tests)), protocol, splits, lists), {})
     if own and not (protocol.format or protocol.columns):
         key = Key(**vars(own), has_scores=not own.only)
         scored = {
@@ -44,7 +50,7 @@ def read_set(experiment: Experiment, name: str | None, protocol: Protocol, probl
                 f"{one.file.path}, read as {one.file.description}, has no ids that tell its trials apart, and rows "
                 "are never paired by position. Evaluate it alone, with its own labels."
             )
-    key, breakdown = _complete(key, protocol)
+    key, breakdown = _complete(key, protocol, splits, describing(protocol.enroll) if splits else [])
     return TrialSet(name, protocol, key, breakdown, scored)
 
 
@@ -78,19 +84,27 @@ def _values(file: TrialFile, column: str) -> list[str]:
     return sorted(values)
 
 
-def _complete(key: Key, protocol: Protocol) -> tuple[Key, Breakdown]:
+def _complete(key: Key, protocol: Protocol, splits: Sequence[str], lists: Sequence[Path]) -> tuple[Key, Breakdown]:
+    """The parts of split systems are reported like any `by`. The `lists` describe ids after the metadata."""
     matching: Matching = "loose" if protocol.ids == "loose" else "caseless" if key.file.legacy else "exact"
-    meta = Meta(protocol.meta, protocol.audio, protocol.enroll, matching)
+    meta = Meta((*protocol.meta, *lists), protocol.audio, protocol.enroll, matching)
     key = replace(key, matching=matching, meta=meta, where=protocol.where)
     if protocol.cost.data_source and key.find(SOURCE):
         own_source = f"lower({SOURCE}) = '{protocol.cost.data_source}'"
         key = replace(key, where=f"({key.where}) and {own_source}" if key.where else own_source)
     conditions = named_conditions(key, protocol.conditions)
+    for split in splits:
+        if not key.find(split):
+            raise InputError(
+                f"A system is split by {split}, which neither {key.file.path}, the enrolment list nor the manifest "
+                f"has as a column. {suggestion(split, key.column_names)}"
+            )
+    by = dict.fromkeys([*protocol.by, *(split_column(key, split) for split in splits)])
     breakdown = Breakdown(
         cost=protocol.cost,
         equalized=equalized_columns(key, protocol.cost) if "label" in key.file else (),
         has_video=bool(protocol.cost.video_p_target and key.find(SOURCE)),
-        by=[[name] if key.find(name) else list(dict.fromkeys(map(str.strip, name.split(",")))) for name in protocol.by],
+        by=[[name] if key.find(name) else list(dict.fromkeys(map(str.strip, name.split(",")))) for name in by],
         named=list(conditions),
         wanted=Wanted(protocol.eer, protocol.miss_at, protocol.false_alarm_at),
         sides=() if key.file.anonymous else ("model", "test"),

@@ -1,8 +1,7 @@
 """The lists of the systems that evalframe trains, with every problem in them."""
 
 from collections import ChainMap
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,13 +12,14 @@ from evalframe.errors import InputError, Problems, counted, some
 from evalframe.experiment import Lists, Protocol, System
 from evalframe.formats.ids import Matching, loose_advice, match_ids, refuse_collisions, with_side
 from evalframe.formats.lists import read_enrolment, read_utterances, without_repeats
-from evalframe.formats.meta import Meta
-from evalframe.formats.tables import LINE, bare_name
+from evalframe.formats.meta import Meta, describing
+from evalframe.formats.tables import LINE
 from evalframe.plan.checks import DROP_REMEDY, check_sizes, find_warnings, unusable_error
+from evalframe.plan.full import FullSet
 from evalframe.plan.jobs import Group, Job, Plan, TrialSet, training_lists
-from evalframe.plan.keys import CODED_LABEL, Key
+from evalframe.plan.keys import CODED_LABEL, Key, cell_name, split_column
 from evalframe.plan.sources import AudioSource, Source, VectorSource
-from evalframe.scores.normalization import TNorm
+from evalframe.scores.normalization import SNorm, TNorm
 from evalframe.stage import Trained
 from evalframe.vectors.file import VectorFiles
 
@@ -31,13 +31,14 @@ def with_trained_systems(plan: Plan, problems: Problems, allow_commands: bool) -
     """The plan with its trial lists read, its sets in groups, and a job for each group and system."""
     experiment = plan.experiment
     reader = _Reader(problems, experiment.drop_unusable, allow_commands)
-    read = {}
+    read, splits = {}, [system.split for system in experiment.trained.values() if system.split]
     for trial_set in plan.sets:
         with problems.caught():
-            read[trial_set.name] = replace(trial_set, table=read_list(trial_set.key, problems))
+            read[trial_set.name] = reader.trials(trial_set, splits)
     alike: dict[tuple[Any, ...], dict[str | None, Protocol]] = {}
     for name, protocol in experiment.trial_sets().items():
-        alike.setdefault(tuple(getattr(protocol, setting) for setting in SHARED_BY_A_GROUP), {})[name] = protocol
+        matrix = (protocol.tests, protocol.keep_scores) if protocol.trials == "all" else None
+        alike.setdefault((matrix, *(getattr(protocol, one) for one in SHARED_BY_A_GROUP)), {})[name] = protocol
 
     groups = []
     for protocols in alike.values():
@@ -55,20 +56,20 @@ def with_trained_systems(plan: Plan, problems: Problems, allow_commands: bool) -
     return replace(plan, warnings=find_warnings(plan))
 
 
-def read_list(key: Key, problems: Problems | None = None) -> pl.DataFrame:
-    """The model, test and label (null if the list has none) of every trial, in this process."""
+def read_list(key: Key, problems: Problems | None = None, cells: Sequence[str] = ()) -> pl.DataFrame:
+    """The model, test, label (null if the list has none) and some `cells` of every trial, in this process."""
     if key.compared_columns:
         key = key.with_text_columns(dict(ChainMap(*map(key.text_columns, key.file.tables()))))
     variant, blocks = key.dimensions.get("variant", []), []
     for table, _ in map(key.select, key.file.tables()):
         label = pl.col(CODED_LABEL).cast(pl.Boolean) if "label" in table else pl.lit(None, pl.Boolean)
-        blocks.append(table.select(LINE, "model", with_side(table, "test"), *variant, label=label))
+        blocks.append(table.select(LINE, "model", with_side(table, "test"), *variant, *cells, label=label))
     table = pl.concat(blocks)
     key.refuse_empty(len(table))
     table = without_repeats(
         key.file.path, table, ["model", "test", *variant], "trial", problems, key.file.repeats_advice
     )
-    return table.select("model", "test", "label")
+    return table.select("model", "test", "label", *cells)
 
 
 class _Reader:
@@ -91,6 +92,14 @@ class _Reader:
         if isinstance(result := self._read[read, where], InputError):
             raise result
         return result
+
+    def trials(self, trial_set: TrialSet, splits: Sequence[str]) -> TrialSet:
+        key, enroll = trial_set.key, trial_set.protocol.enroll
+        if isinstance(trial_set, FullSet):
+            tests = self._once(read_utterances, key.file.path, self.problems)
+            return trial_set.with_ids(self._once(read_enrolment, enroll, self.problems) if enroll else None, tests)
+        cells = list({cell_name(split_column(key, name)) for name in splits})
+        return replace(trial_set, table=read_list(key, self.problems, cells))
 
     def job(self, name: str, system: System, protocol: Protocol, sets: list[TrialSet]) -> Job | None:
         """The job, or None if one of its files has a problem."""
@@ -122,11 +131,13 @@ class _Reader:
                 lists[role] = _with_speakers(table, manifest, role, system, self.matching)
                 learner = training_lists(system).get(role, [None])[0]
                 if learner and (column := learner.class_column) and column not in lists[role]:
-                    lists[role] = lists[role].with_columns(described(lists[role]["utt"], column, path, protocol))
+                    lists[role] = lists[role].with_columns(_described(lists[role]["utt"], column, path, protocol))
+                if system.split and sets:
+                    lists[role] = _with_parts(lists[role], system.split, role, path, protocol, sets)
                 self._locate(source, lists[role]["utt"], str(path or "The trial list's models"))
         for trial_set in sets:
             with self.problems.caught():
-                self._locate(source, trial_set.table["test"], trial_set.title)
+                self._locate(source, trial_set.tests, trial_set.title)
         return Job(name, system, source, lists, manifest) if source and sets and len(lists) == len(paths) else None
 
     def _list(self, name: str, role: str, path: Path | None, system: System) -> pl.DataFrame:
@@ -137,7 +148,7 @@ class _Reader:
 
     def _enrolment(self, path: Path | None, sets: list[TrialSet]) -> pl.DataFrame:
         """The utterances of the models that have trials."""
-        models = pl.concat([pl.Series("model", [], pl.String), *(one.table["model"].unique() for one in sets)])
+        models = pl.concat([pl.Series("model", [], pl.String), *(one.models for one in sets)])
         used = models.unique().sort().to_frame()
         if not path:
             return used.select(utt="model", speaker=pl.lit(None, pl.String), model="model")
@@ -182,14 +193,36 @@ def _list_paths(system: System, protocol: Protocol) -> dict[str, Path | None]:
     return paths | {"enroll": protocol.enroll}
 
 
-def described(ids: pl.Series, column: str, path: Path | None, protocol: Protocol, side: str = "test") -> pl.Series:
-    """A column's value for each id, from its list or else from the metadata and the manifest; null where none is."""
-    own: list[Path] = []
-    with suppress(InputError):  # a list need not be a table with a header
-        own = [path] if path and Meta([path]).columns else []
-    meta = Meta([*own, *protocol.meta], protocol.audio, protocol.enroll, protocol.ids)
-    known = {bare_name(name): name for name in meta.columns}
-    return meta.describe(ids, known.get(bare_name(column), column), side).replace("", None).alias(column)
+def _described(utts: pl.Series, column: str, path: Path | None, protocol: Protocol) -> pl.Series:
+    """A column's value for each utterance, from its list or else from the metadata and the manifest; or null."""
+    meta = Meta([*describing(path), *protocol.meta], protocol.audio, None, protocol.ids)
+    return meta.describe(utts, meta.column_named(column) or column).replace("", None).alias(column)
+
+
+def _with_parts(
+    table: pl.DataFrame, column: str, role: str, path: Path | None, protocol: Protocol, sets: list[TrialSet]
+) -> pl.DataFrame:
+    """The list with the part of a split system that each row belongs to. A model's is that of its trials."""
+    if role == "enroll":
+        parts = pl.concat(one.by_model(split_column(one.key, column)) for one in sets)
+        parts = parts.with_columns(pl.col("part").str.to_lowercase()).unique()
+        if len(torn := parts.filter(pl.col("model").is_duplicated())["model"].unique().sort()):
+            raise InputError(
+                f"A system is split by {column}, so a model's trials must agree in it, and those of "
+                f"{some(torn.to_list())} do not."
+            )
+        table, side = table.join(parts, on="model", how="left", maintain_order="left"), "model"
+    else:
+        table, side = (
+            table.with_columns(part=_described(table["utt"], column, path, protocol).str.to_lowercase()),
+            "utt",
+        )
+    if len(unknown := table.filter(pl.col("part").fill_null("") == "")[side].unique().sort()):
+        raise InputError(
+            f"{path or 'The trial list'}: a system is split by {column}, and none is known for "
+            f"{counted(len(unknown), 'id')}: {some(unknown.to_list())}. Add that column to the list or the manifest."
+        )
+    return table
 
 
 def _with_speakers(
@@ -198,7 +231,8 @@ def _with_speakers(
     """The list in sorted order, with speakers from the manifest where it names none, and cohort models."""
     if manifest and table["speaker"].has_nulls():
         table = table.with_columns(pl.col("speaker").fill_null(manifest.speakers(table["utt"], matching)))
-    if role == "t_cohort" and isinstance(system.norm, TNorm):
+    is_grouped = role == "t_cohort" or (role == "z_cohort" and isinstance(system.norm, SNorm))
+    if is_grouped and isinstance(system.norm, TNorm):
         by_speaker = system.norm.cohort_by == "speaker"
         table = table.with_columns(model="speaker" if by_speaker else pl.coalesce("model", "utt"))
     return table.sort("utt", "model")

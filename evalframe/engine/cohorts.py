@@ -1,0 +1,74 @@
+"""Each model's and each test's statistics on a cohort, reduced tile by tile within a task for every 512 of them."""
+
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from evalframe.engine.artifact import Artifact
+from evalframe.engine.join import TILE
+from evalframe.engine.scoring import Scorer
+from evalframe.engine.shapes import Engine, Recipe
+from evalframe.engine.store import Block, Grid
+from evalframe.errors import InputError, some_of
+from evalframe.scores.normalization import Moments, Statistics, ZNorm
+
+
+def statistics_at(statistics: Artifact, rows: Any) -> Statistics:
+    arrays = statistics.shared()
+    return arrays["mean"][rows], arrays["deviation"][rows]
+
+
+def model_statistics(
+    engine: Engine, scorer: Scorer, names: pl.Series, highest: int | None = None, skipped: np.ndarray | None = None
+) -> Artifact:
+    """Over the scorer's tests: the `highest` scores, or all but those of the `skipped` (model, test) pairs."""
+    grid = Grid("model", len(names), min(TILE, len(names)))
+    blocks = [partial(_per_model, scorer, rows.start, names[rows], highest, skipped) for rows in grid.slices()]
+    return engine.map(Recipe("z-statistics", [scorer, highest, skipped], grid, blocks, {"model": names}))[0]
+
+
+def _per_model(
+    scorer: Scorer, model_start: int, names: pl.Series, highest: int | None, skipped: np.ndarray | None
+) -> Block:
+    starts = range(0, scorer.test_count, TILE)
+    if skipped is None:
+        return _block(Moments.of_tiles((scorer.tile(model_start, at) for at in starts), highest), names, "models")
+
+    def of_tile(test_start: int) -> Moments:
+        scores = scorer.tile(model_start, test_start)
+        cells = skipped - (model_start, test_start)
+        counted = np.ones(scores.shape, bool)
+        counted[tuple(cells[((cells >= 0) & (cells < TILE)).all(axis=1)].T)] = False
+        return Moments.of_rows(scores, counted)
+
+    return _block(reduce(Moments.merge, map(of_tile, starts)), names, "models")
+
+
+def test_statistics(
+    engine: Engine, scorer: Scorer, names: pl.Series, highest: int | None, per_model: Artifact | None
+) -> Artifact:
+    """Over the scorer's models, whose scores `per_model` standardizes first."""
+    grid = Grid("test", len(names), min(TILE, len(names)))
+    blocks = [partial(_per_test, scorer, rows.start, names[rows], highest, per_model) for rows in grid.slices()]
+    return engine.map(Recipe("t-statistics", [scorer, highest, per_model], grid, blocks, {"test": names}))[0]
+
+
+def _per_test(
+    scorer: Scorer, test_start: int, names: pl.Series, highest: int | None, per_model: Artifact | None
+) -> Block:
+    def tile(model_start: int) -> np.ndarray:
+        sides = [statistics_at(per_model, slice(model_start, model_start + TILE))] if per_model else []
+        return ZNorm().normalize(scorer.tile(model_start, test_start).T, sides)
+
+    return _block(Moments.of_tiles(map(tile, range(0, scorer.models.rows, TILE)), highest), names, "tests")
+
+
+def _block(moments: Moments, names: pl.Series, what: str) -> Block:
+    if (flat := ~(moments.deviation > 0)).any():
+        raise InputError(
+            f"The cohort scores of these {what} are all equal or not finite, so they cannot be normalized: "
+            f"{some_of(names.to_list(), flat)}. Use a cohort of several different speakers."
+        )
+    return Block({"mean": moments.mean, "deviation": moments.deviation})

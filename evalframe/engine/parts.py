@@ -1,0 +1,90 @@
+"""A system's column of scores, from its one part or, if it is split, from the part that each model belongs to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from evalframe.engine.artifact import Artifact
+from evalframe.engine.cohorts import statistics_at
+from evalframe.engine.columns import score_column
+from evalframe.engine.join import TILE
+from evalframe.engine.matrix import MatrixTrials, Panels
+from evalframe.engine.scoring import Scorer
+from evalframe.engine.shapes import Engine
+from evalframe.engine.trials import StoredTrials
+from evalframe.scores.normalization import Norm
+from evalframe.stage import Arrays
+
+DENSE_SHARE = 1 / 32  # gathering a trial costs about as much as 32 cells of a matrix product
+
+
+@dataclass(frozen=True)
+class Part:
+    """`statistics` normalize by model, test or both. `numbers` has the part's own number of each of the trials' models
+    and tests, or -1; a system that is not split needs none."""
+
+    scorer: Scorer
+    statistics: Mapping[str, Artifact]
+    numbers: Arrays
+
+    def own(self, pairs: Arrays) -> tuple[np.ndarray | slice, Arrays]:
+        """The places of the part's trials among these, and their models and tests as it numbers them."""
+        if not self.numbers:
+            return slice(None), pairs
+        here = np.flatnonzero(self.numbers["model"][pairs["model"]] >= 0)
+        return here, {side: numbers[pairs[side][here]] for side, numbers in self.numbers.items()}
+
+
+def score_parts(engine: Engine, parts: Sequence[Part], norm: Norm | None, trials: StoredTrials) -> Artifact:
+    if isinstance(trials, MatrixTrials):
+        return score_column(engine, "scores", [parts, norm], trials, partial(_panel, parts, norm, trials.panels))
+    model = parts[0].scorer.model
+    sparse = trials.grid.rows < DENSE_SHARE * trials.keying.models * trials.keying.tests
+    gather = (sparse or model.reads_frames) and model.scores_pairs
+    inputs = [[(part.scorer, part.numbers) for part in parts], gather]
+    scores = score_column(engine, "scores", inputs, trials, partial(_raw, parts, gather, trials.pairs))
+    if not norm:
+        return scores
+    make = partial(_normalized, parts, norm, scores, trials.pairs)
+    return score_column(engine, "normalized", [scores, norm, parts], trials, make)
+
+
+def _raw(parts: Sequence[Part], gather: bool, pairs: Artifact, block: int) -> np.ndarray:
+    listed = pairs.arrays([block])
+    scores = np.empty(len(listed["model"]), np.float32)
+    for part in parts:
+        here, own = part.own(listed)
+        scores[here] = part.scorer.trials(own["model"], own["test"], gather)
+    return scores
+
+
+def _normalized(parts: Sequence[Part], norm: Norm, raw: Artifact, pairs: Artifact, block: int) -> np.ndarray:
+    listed, scores = pairs.arrays([block]), raw.read("score", [block])
+    for part in parts:
+        here, own = part.own(listed)
+        sides = [statistics_at(one, own[side]) for side, one in part.statistics.items()]
+        scores[here] = norm.normalize(scores[here], sides)
+    return scores
+
+
+def _panel(parts: Sequence[Part], norm: Norm | None, panels: Panels, block: int) -> np.ndarray:
+    """Each tile is normalized while it is in the processor's cache."""
+    scores, (models, tests) = panels.blank(block, np.float32, 0), panels.spans(block)
+    for part in parts:
+        numbers = part.numbers["model"][models] if part.numbers else np.arange(models.start, models.stop)
+        for model_start in np.unique(numbers[numbers >= 0] // TILE * TILE).tolist():
+            rows = np.flatnonzero((numbers >= model_start) & (numbers < model_start + TILE))
+            own = slice(numbers[rows[0]] - model_start, numbers[rows[-1]] - model_start + 1)
+            for test_start in range(tests.start, tests.stop, TILE):
+                tile = _normalized_tile(part, norm, model_start, test_start)
+                scores[rows, test_start - tests.start : test_start - tests.start + tile.shape[1]] = tile[own]
+    return scores.ravel()
+
+
+def _normalized_tile(part: Part, norm: Norm | None, model_start: int, test_start: int) -> np.ndarray:
+    tile = part.scorer.tile(model_start, test_start).astype(np.float32, copy=False)
+    rows = {"model": np.s_[model_start : model_start + TILE, None], "test": np.s_[test_start : test_start + TILE]}
+    sides = [statistics_at(one, rows[side]) for side, one in part.statistics.items()]
+    return norm.normalize(tile, sides) if norm else tile

@@ -1,0 +1,168 @@
+"""Exact figures of a stored column of any length, in passes whose cost is linear in it.
+
+Scores are regrouped into ranges. Each range is ranked alone, knowing only how many trials lie below it, and keeps
+the few corners of the ROC that can decide a figure. Per-model and per-test figures regroup by id instead.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from evalframe.engine.columns import Columns
+from evalframe.engine.scratch import Held, Scratch, Slices, collect, pieces_of, sample_of, sample_share, splitters
+from evalframe.engine.shapes import Engine
+from evalframe.engine.trials import StoredSet, StoredTrials
+from evalframe.formats.declarations import NO_DECISION, NONTARGET, TARGET
+from evalframe.metrics.curves import plot_thresholds
+from evalframe.metrics.figures import Findings, Sums, log_loss
+from evalframe.metrics.roc import EerDefinition, Roc
+from evalframe.metrics.views import Scores, Summary, View
+from evalframe.plan.conditions import Breakdown
+from evalframe.plan.full import SIDES
+from evalframe.stage import Arrays, added
+
+CLASSES = (NONTARGET, TARGET)
+SAMPLED = ("extremes", "sample", *(f"sample{label}" for label in CLASSES), *SIDES)
+
+
+def rank_list(
+    engine: Engine, columns: Columns, trials: StoredTrials, stored: StoredSet, breakdown: Breakdown
+) -> Findings:
+    cells, share = stored.cells, sample_share(stored.trials)
+    parts_of_survey = [partial(_survey, columns, len(cells), share, at) for at in columns.blocks]
+    survey = engine.fold("counting", parts_of_survey, partial(added, joined=SAMPLED))
+    sums = Sums(survey["counts"], survey["loss"], None if survey["undecided"] else survey["accepted"])
+    thresholds = plot_thresholds([survey[f"sample{label}"] for label in CLASSES])
+    conditions = list(breakdown.conditions(cells, sums.counts, thresholds))
+    views = [view for condition in conditions for view in condition.views]
+    ranked = _rank(engine, columns, views, sums.counts, splitters(survey["sample"], stored.trials))
+    per_id = {}
+    for side in breakdown.sides:
+        edges = np.r_[0, splitters(survey[side], stored.trials), getattr(trials.keying, f"{side}s")]
+        per_id[side] = _per_id(engine, columns, side, np.unique(edges), breakdown.wanted.eer)
+    is_constant = bool(survey["extremes"].min() == survey["extremes"].max())
+    return Findings(sums, thresholds, conditions, dict(zip(views, ranked, strict=True)), per_id, is_constant)
+
+
+def _survey(columns: Columns, cells: int, share: float, block: int) -> Arrays:
+    trials = columns.read(block, "score", "decision", "cell", *SIDES)
+    score, label = trials["score"], trials["label"]
+    slot = label * np.int64(cells) + trials.get("cell", 0)
+
+    def by_cell(weights: np.ndarray | None) -> np.ndarray:
+        return np.bincount(slot, weights, 2 * cells).reshape(2, cells)
+
+    decision = trials.get("decision")
+    undecided = len(label) if decision is None else np.count_nonzero(decision == NO_DECISION)
+    own = {f"sample{one}": sample_of(score.compress(label == one), share) for one in CLASSES}
+    return own | {
+        "counts": by_cell(None),
+        "loss": by_cell(log_loss(score * (1 - 2 * label))),
+        "accepted": np.zeros((2, cells)) if undecided else by_cell(decision),
+        "undecided": np.array(undecided),
+        "extremes": np.array([score.min(), score.max()]) if len(score) else score,
+        "sample": sample_of(score, share),
+        **{side: sample_of(trials[side], share) for side in SIDES},
+    }
+
+
+def _rank(
+    engine: Engine, columns: Columns, views: Sequence[View], counts: np.ndarray, edges: np.ndarray
+) -> list[Summary]:
+    """Ranges lie strictly between the edges. Scores equal to an edge are only counted, however many tie there."""
+    with engine.scratch() as scratch:
+        calls = [partial(_score_runs, scratch, columns, counts.shape[1], edges, block) for block in columns.blocks]
+        runs, sizes = engine.fold("sorting", calls, _both_added)
+        lower = np.cumsum(sizes, axis=0) - sizes
+        pieces = zip(
+            *(pieces_of(*zip(*(run[label] for run in runs), strict=True))[::2] for label in CLASSES), strict=True
+        )
+        between = engine.each(
+            "ranking", [partial(_range, views, counts, *one) for one in zip(lower[::2], pieces, strict=True)]
+        )
+    ranges = between[:1]
+    for edge, size, below, following in zip(edges, sizes[1::2], lower[1::2], between[1:], strict=True):
+        ranges += [_summaries(views, [Scores.tied(edge, own) for own in size], counts, below), following]
+    return [Summary.joined([one[at] for one in ranges if at in one]) for at in range(len(views))]
+
+
+def _both_added(first: tuple[Any, Any], second: tuple[Any, Any]) -> tuple[Any, Any]:
+    return first[0] + second[0], first[1] + second[1]
+
+
+def _score_runs(
+    scratch: Scratch, columns: Columns, cells: int, edges: np.ndarray, block: int
+) -> tuple[list[list[tuple[Held, np.ndarray]]], np.ndarray]:
+    """Each class's sorted scores and their cuts, and the trials by (stretch, class, cell)."""
+    trials, runs, sizes = columns.read(block, "score", "cell"), [], []
+    for label in CLASSES:
+        chosen = trials["label"] == label
+        run = {"score": trials["score"].compress(chosen)}
+        if cells > 1:
+            order = run["score"].argsort()
+            run = {"score": run["score"][order], "cell": trials["cell"].compress(chosen)[order].astype(np.int16)}
+        else:
+            run["score"].sort()
+        cuts = np.r_[
+            0,
+            np.column_stack([run["score"].searchsorted(edges, side) for side in ("left", "right")]).ravel(),
+            len(run["score"]),
+        ]
+        if cells > 1:
+            sizes.append([np.bincount(part, minlength=cells) for part in np.split(run["cell"], cuts[1:-1])])
+        else:
+            sizes.append(np.diff(cuts)[:, None])
+        runs.append((scratch.hold(run), cuts))
+    return [runs], np.stack(sizes, axis=1)
+
+
+def _range(views: Sequence[View], counts: np.ndarray, lower: np.ndarray, piece: Sequence[Slices]) -> dict[int, Summary]:
+    cells = counts.shape[1]
+    classes = [collect(own, ["score", "cell"] if cells > 1 else ["score"]) for own in piece]
+    return _summaries(views, [Scores.by_cell(one["score"], one.get("cell"), cells) for one in classes], counts, lower)
+
+
+def _summaries(
+    views: Sequence[View], classes: Sequence[Scores], counts: np.ndarray, lower: np.ndarray
+) -> dict[int, Summary]:
+    present = np.diff(classes[0].bounds) + np.diff(classes[1].bounds) > 0
+    return {
+        at: Summary.of_range(view, classes, counts, lower) for at, view in enumerate(views) if present[view.cells].any()
+    }
+
+
+def _per_id(
+    engine: Engine, columns: Columns, side: str, edges: np.ndarray, definition: EerDefinition
+) -> tuple[np.ndarray, np.ndarray]:
+    """The trials (id, class) and the EER of every model, or of every test."""
+    with engine.scratch() as scratch:
+        calls = [partial(_id_run, scratch, columns, side, edges, block) for block in columns.blocks]
+        pieces = pieces_of(*zip(*engine.each(f"by-{side}", calls), strict=True))
+        ranges = zip(pieces, edges, edges[1:], strict=False)
+        results = engine.each(f"per-{side}", [partial(_group_eers, side, definition, *one) for one in ranges])
+    counts, eers = zip(*results, strict=True)
+    return np.concatenate(counts), np.concatenate(eers)
+
+
+def _id_run(scratch: Scratch, columns: Columns, side: str, edges: np.ndarray, block: int) -> tuple[Held, np.ndarray]:
+    trials = columns.read(block, "score", side)
+    if len(edges) == 2:
+        return scratch.hold(trials), np.array([0, len(trials[side])])
+    piece = np.arange(len(edges) - 1, dtype=np.uint16).repeat(np.diff(edges)).take(trials[side])
+    order = piece.argsort(kind="stable")
+    cuts = np.r_[0, np.cumsum(np.bincount(piece, minlength=len(edges) - 1))]
+    return scratch.hold({name: column.take(order) for name, column in trials.items()}), cuts
+
+
+def _group_eers(
+    side: str, definition: EerDefinition, piece: Slices, start: int, stop: int
+) -> tuple[np.ndarray, np.ndarray]:
+    trials = collect(piece, ["score", "label", side])
+    group = trials[side] - np.intp(start)
+    counts = np.bincount(2 * group + trials["label"], minlength=2 * (stop - start)).reshape(-1, 2)
+    eers = np.full(len(counts), np.nan)
+    if (both := np.minimum(*counts.T) > 0).any():
+        eers[both] = Roc.of_groups(trials["score"], trials["label"] == TARGET, group, counts).eers(definition)
+    return counts.astype(np.uint32), eers

@@ -1,0 +1,23 @@
+"""Importing the user's own stages for the command line. An experiment file never names code."""
+
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+from evalframe.errors import InputError
+
+
+def load_plugin(name: str) -> None:
+    """Import a Python file, or an installed module. Workers that start afterwards can import it too."""
+    path = Path(name).resolve() if name.endswith(".py") else None
+    if path:
+        if not (path.is_file() and path.stem.isidentifier()):
+            raise InputError(f"The plug-in {name} must be a file whose name is that of a Python module.")
+        sys.path.append(str(path.parent))
+    module = path.stem if path else name
+    if not (found := find_spec(module.partition(".")[0])):
+        raise InputError(f"The plug-in '{name}' is neither a .py file nor an installed module.")
+    if path and Path(found.origin or "").resolve() != path:
+        raise InputError(f"The plug-in {name} has the name of another module. Rename it.")
+    import_module(module)
