@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from evalframe.engine import fusing
 from evalframe.engine.assessing import assess
 from evalframe.engine.matrix import store_matrix
@@ -53,9 +55,12 @@ def join_all(engine: Engine, plan: Plan) -> dict[str | None, SetOutcome]:
             outcomes |= _join_group(engine, group, plan.experiment.drop_unusable, problems)
     problems.raise_if_any()
     unused: dict[Path, list[str | None]] = {}
+    trained_on = [table["utt"] for group in plan.groups for job in group.jobs for table in job.lists.values()]
     for one in outcomes.values():
-        for path in (meta := one.trial_set.key.meta).paths:
-            unused.setdefault(path, []).append(meta.unused(path, one.trials.models, one.trials.tests))
+        meta = one.trial_set.key.meta
+        for path in one.trial_set.protocol.meta:
+            utts = pl.concat([one.trials.tests, *trained_on])
+            unused.setdefault(path, []).append(meta.unused(path, one.trials.models, utts))
     if faults := [own[0] for own in unused.values() if all(own)]:
         raise InputError(*faults)
     return outcomes

@@ -10,6 +10,7 @@ import polars as pl
 
 from evalframe.errors import InputError, counted, some
 from evalframe.formats.files import Park
+from evalframe.formats.meta import describing
 from evalframe.formats.tables import LINE, BadRows
 from evalframe.formats.trials import TrialFile
 from evalframe.plan.jobs import TrialSet
@@ -81,9 +82,10 @@ class FullSet(TrialSet):
             models = named.group_by(id="model").agg(pl.col("speaker").drop_nulls().unique())
             if len(mixed := models.filter(pl.col("speaker").list.len() > 1)):
                 raise InputError(f"{self.title}: these models have several speakers: {some(sorted(mixed['id']))}.")
-            # As in Kaldi's spk2utt, a model of no stated speaker is named after its speaker.
             stated = pl.col("speaker").list.first().fill_null(describe(models["id"], "speaker", "model"))
-            models = models.with_columns(speaker=pl.when(stated.is_null().all()).then("id").otherwise(stated))
+            if not describing(self.protocol.enroll):  # Kaldi's spk2utt names a model after its speaker
+                stated = stated.fill_null(pl.col("id"))
+            models = models.with_columns(stated)
         ids = {"model": models.sort("id"), "test": tests.sort("id")}
         for side, path in (("test", self.protocol.tests), ("model", self.protocol.enroll)):
             if len(nameless := ids[side].filter(pl.col("speaker").is_null())["id"]):
