@@ -25,10 +25,19 @@ from evalframe.vectors.file import VectorFiles
 # Importing a stage registers it. That waits until one is named, since score files need none.
 STAGE_MODULES = (
     "frontend.mfcc",
+    "frontend.fbank",
     "vectors.glds",
+    "vectors.supervector",
+    "vectors.ivector",
+    "vectors.xvector",
+    "vectors.onnx",
+    "vectors.projections",
     "vectors.nap",
     "vectors.scaling",
     "models.svm",
+    "models.gmm",
+    "models.cosine",
+    "models.plda",
 )
 # What suits a kind of vectors, where a system leaves it out.
 DEFAULT_FEATURES = {"onnx": "fbank"}
