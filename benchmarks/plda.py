@@ -1,0 +1,125 @@
+"""LDA and PLDA from archives to an EER as whole commands: Kaldi's VoxCeleb recipe against `evalframe run`.
+
+The vectors are simulated, in the shape of VoxCeleb1-E. Kaldi's programs must be on PATH.
+"""
+
+import argparse
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from common import evalframe_command, on_cores, report, write_archive
+
+DIMENSION, LDA_DIMENSION = 512, 200
+TRAINING, TRAINING_SPEAKERS = 100_000, 5000
+EVALUATION, EVALUATION_SPEAKERS, TRIALS = 145_160, 1251, 579_818
+
+TRANSFORMS = "transform-vec transform.mat ark:- ark:- | ivector-normalize-length ark:- ark:- |"
+EVALUATED = f'"ark:ivector-subtract-global-mean mean.vec ark:eval.ark ark:- | {TRANSFORMS}"'
+RECIPE = f"""set -eo pipefail
+ivector-mean ark:train.ark mean.vec
+ivector-compute-lda --total-covariance-factor=0.0 --dim={LDA_DIMENSION} \
+    "ark:ivector-subtract-global-mean ark:train.ark ark:- |" ark:utt2spk transform.mat
+ivector-compute-plda ark:spk2utt "ark:ivector-subtract-global-mean ark:train.ark ark:- | {TRANSFORMS}" plda
+ivector-plda-scoring --normalize-length=true "ivector-copy-plda --smoothing=0.0 plda - |" \
+    {EVALUATED} {EVALUATED} "cut -d' ' -f1,2 trials |" scores
+paste trials scores | awk '{{print $6, $3}}' | compute-eer -
+"""
+EXPERIMENT = f"""[protocol]
+trials = "trials"
+background = "utt2spk"
+eer = "kaldi"
+
+[systems.plda]
+vectors = {{ kind = "file", path = ["train.ark", "eval.ark"] }}
+transforms = ["center", {{ kind = "lda", dimension = {LDA_DIMENSION} }}, "length"]
+model = {{ kind = "plda", normalize_length = true }}
+"""
+
+
+def write_vectors(path, random, mixing, utterances, speakers):
+    """An archive of speakers with unequal numbers of utterances, and the table of its `utt` and `speaker`."""
+    shares = random.lognormal(sigma=0.5, size=speakers)
+    speaker = np.repeat(np.arange(speakers), 2 + random.multinomial(utterances - 2 * speakers, shares / shares.sum()))
+    voices = random.standard_normal((speakers, DIMENSION), np.float32) * 1.2 * np.exp(-np.arange(DIMENSION) / 90)
+    vectors = voices.astype(np.float32)[speaker] + random.standard_normal((utterances, DIMENSION), np.float32)
+    names = [f"{path.stem}{number:05}" for number in speaker]
+    table = pl.DataFrame({"utt": [f"{name}-{row:011}" for row, name in enumerate(names)], "speaker": names})
+    write_archive(path, table["utt"], vectors @ mixing + 1)
+    return table
+
+
+def write_trials(path, random, table, count):
+    """Distinct pairs of different utterances, half of them of one speaker."""
+    speaker = table["speaker"].rle_id().to_numpy()
+    sizes = np.bincount(speaker)
+    first = random.integers(len(table), size=4 * count)
+    own = (np.cumsum(sizes) - sizes)[speaker[first]] + random.integers(sizes[speaker[first]])
+    halves = []
+    for label, second in (("target", own), ("nontarget", random.integers(len(table), size=len(first)))):
+        wanted = (first != second) & ((speaker[first] == speaker[second]) == (label == "target"))
+        pairs = pl.DataFrame({"model": first, "test": second}).filter(wanted).unique(maintain_order=True)
+        halves.append(pairs.head(count // 2).with_columns(label=pl.lit(label)))
+    trials = pl.concat(halves).sort("model", "test")
+    named = trials.with_columns(**{side: table["utt"].gather(trials[side]) for side in ("model", "test")})
+    named.write_csv(path, separator=" ", include_header=False)
+    return len(trials)
+
+
+def timed(command, folder, cores):
+    """A command's output, its wall time, and the processor time of all its processes."""
+    before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": str(cores)}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    seconds, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return done.stdout, seconds, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def main(folder, size, cores):
+    random = np.random.default_rng(0)
+    mixing = (np.eye(DIMENSION) + 0.03 * random.standard_normal((DIMENSION, DIMENSION))).astype(np.float32)
+    training, evaluation = (
+        write_vectors(folder / name, random, mixing, round(size * utterances), round(size * speakers))
+        for name, utterances, speakers in (
+            ("train.ark", TRAINING, TRAINING_SPEAKERS),
+            ("eval.ark", EVALUATION, EVALUATION_SPEAKERS),
+        )
+    )
+    by_speaker = training.group_by("speaker", maintain_order=True).agg(pl.col("utt").str.join(" "))
+    for name, table in (("utt2spk", training), ("spk2utt", by_speaker)):
+        table.write_csv(folder / name, separator=" ", include_header=False, quote_style="never")
+    (folder / "plda.toml").write_text(EXPERIMENT)
+
+    for factor, goal in ((1, "2x"), (10, "8x")):
+        count = write_trials(folder / "trials", random, evaluation, round(size * factor * TRIALS))
+        command = evalframe_command("plda.toml", f"run{factor}", "--workers", str(cores), "--no-report", "--json")
+        kaldi_eer, kaldi_wall, kaldi_cpu = timed(["bash", "-c", RECIPE], folder, cores)
+        output, own_wall, own_cpu = timed(command, folder, cores)
+        system = json.loads(output)["systems"][0]
+        print(f"{count:,} simulated trials on {cores} core(s)")
+        print(f"  EER: Kaldi {float(kaldi_eer):.4g}%, evalframe {100 * system['eer']:.4g}%")
+        report("  wall time", kaldi_wall, own_wall, goal)
+        report("  processor time", kaldi_cpu, own_cpu)
+        print(f"  evalframe's stages in processor seconds: {system['cpu_seconds']}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", type=float, default=1, help="the share of the full size, from 0.05")
+    parser.add_argument("--cores", type=int, default=2)
+    options = parser.parse_args()
+    if not shutil.which("ivector-plda-scoring"):
+        sys.exit("Kaldi's programs are not on PATH. conda-forge has them as the package kaldi.")
+    on_cores(options.cores)
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch), options.size, options.cores)
