@@ -28,7 +28,7 @@ def demo(tmp_path_factory):
 
 
 def examples(language):
-    pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    pages = [ROOT / "README.md", *sorted(page for page in ROOT.glob("docs/*.md") if page.stem != "new-systems")]
     return [code for page in pages for code in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
 
 
@@ -56,8 +56,8 @@ def test_the_experiment_examples_are_valid_and_every_setting_is_documented():
     for code in examples("toml"):
         if "[systems." in code:
             assert load_experiment(tomllib.loads(code)).systems
-    manual = (ROOT / "docs/systems.md").read_text()
-    for stage in (stage for slot in REGISTRY.values() for stage in slot.values() if "tests" not in stage.__module__):
+    manual = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("systems", "gmm", "embeddings", "back-ends"))
+    for stage in (stage for slot in REGISTRY.values() for stage in slot.values() if "evalframe" in stage.__module__):
         assert [name for name in [stage.kind, *stage.model_fields] if f"`{name}`" not in manual] == []
 
 

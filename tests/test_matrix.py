@@ -143,7 +143,7 @@ def test_intervals_calibration_and_splits_need_no_stored_scores(tmp_path):
         )
     meta = [str(tmp_path / f"{name}.tsv") for name in ("tests", "enroll", "background-meta", "cohort-meta")]
     own = {"model": {"kind": "rounded-product", "scale": 300}}
-    systems = {"a": own, "b": own | {"norm": "t", "split": "gender"}}
+    systems = {"a": own, "b": own | {"norm": "t", "transforms": ["center"], "split": "gender"}}
     fusions = {"llr": {"kind": "logistic", "systems": ["a", "b"], "folds": 3}}
     settings = {"ci": True, "draws": 100, "cllr": True, "meta": meta}
     counted, ranked = (one(protocol, systems, settings, fusions=fusions).results for one in (full, as_list))

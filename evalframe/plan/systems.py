@@ -128,13 +128,14 @@ class _Reader:
         for role, path in paths.items():
             with self.problems.caught():
                 table = self._enrolment(path, sets) if role == "enroll" else self._list(name, role, path, system)
-                lists[role] = _with_speakers(table, manifest, role, system, self.matching)
+                table = _with_speakers(table, manifest, role, system, self.matching)
                 learner = training_lists(system).get(role, [None])[0]
-                if learner and (column := learner.class_column) and column not in lists[role]:
-                    lists[role] = lists[role].with_columns(_described(lists[role]["utt"], column, path, protocol))
+                if learner and (column := learner.class_column) and column not in table:
+                    table = table.with_columns(_described(table["utt"], column, path, protocol))
                 if system.split and sets:
-                    lists[role] = _with_parts(lists[role], system.split, role, path, protocol, sets)
-                self._locate(source, lists[role]["utt"], str(path or "The trial list's models"))
+                    table = _with_parts(table, system.split, role, path, protocol, sets)
+                lists[role] = table
+                self._locate(source, table["utt"], str(path or "The trial list's models"))
         for trial_set in sets:
             with self.problems.caught():
                 self._locate(source, trial_set.tests, trial_set.title)
