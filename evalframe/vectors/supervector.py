@@ -1,1 +1,37 @@
-"""."""
+"""GMM supervectors (Campbell, Sturim and Reynolds 2006)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from evalframe.stage import Arrays, Extractor, register
+from evalframe.vectors.mixture import Mixture
+from evalframe.vectors.ubm import Relevance, Ubm, UbmSettings, map_offsets
+
+MAX_DIMENSION = 250_000
+
+
+@register
+class Supervector(UbmSettings, Extractor):
+    """An utterance's MAP means, each times the root of its weight over its deviation."""
+
+    kind = "supervector"
+    relevance: Relevance = 16
+
+    @property
+    def basis(self) -> Ubm:
+        return self.ubm
+
+    def check_frames(self, dimension: int) -> None:
+        if (size := self.components * dimension) > MAX_DIMENSION:
+            raise ValueError(
+                f"A supervector of {self.components:,} components on {dimension} features has {size:,} dimensions, "
+                f"and the limit is {MAX_DIMENSION:,}. Lower components or the number of cepstra"
+            )
+
+    def extract_all(self, state: Arrays, items: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+        mixture = Mixture.of(state)
+        means = map_offsets(np.asarray(items), self.components, self.relevance)
+        means += (mixture.means / mixture.deviations).astype(means.dtype)
+        means *= np.sqrt(mixture.weights).astype(means.dtype)[:, None]
+        return means.reshape(len(means), -1)
