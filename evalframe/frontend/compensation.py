@@ -1,11 +1,13 @@
 """Channel compensation of static cepstra (frame, coefficient). Statistics come from speech frames alone."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from evalframe.errors import UnusableUtterance
 
 RASTA_NUMERATOR = np.array([0.2, 0.1, 0.0, -0.1, -0.2])
 RASTA_DENOMINATOR = np.array([1.0, -0.98])
+WARP_VALUES = 1 << 17  # the windows of a few frames: stay in the processor's cache
 
 
 def subtract_mean(cepstra: np.ndarray, speech: np.ndarray) -> np.ndarray:
@@ -28,6 +30,33 @@ def rasta(cepstra: np.ndarray, speech: np.ndarray) -> np.ndarray:
 
     numerator, denominator = RASTA_NUMERATOR.astype(cepstra.dtype), RASTA_DENOMINATOR.astype(cepstra.dtype)
     return lfilter(numerator, denominator, subtract_mean(cepstra, speech), axis=0)
+
+
+def warp(cepstra: np.ndarray, speech: np.ndarray, window: int) -> np.ndarray:
+    """Each value's rank among the nearest `window` speech frames, as a quantile of the standard normal distribution.
+
+    Equal values count half, as a speech frame does itself. A pause takes the window of the speech frame after it.
+    """
+    from scipy.special import ndtri
+
+    spoken = np.ascontiguousarray(cepstra[speech].T)
+    window = min(window, spoken.shape[1])
+    windows = sliding_window_view(spoken, window, axis=1).transpose(1, 0, 2)
+    starts = (np.cumsum(speech) - speech - window // 2).clip(0, len(windows) - 1)
+    step = max(WARP_VALUES // windows[0].size, 1)
+    # Padded to whole words, whose bits are counted several times faster than booleans are summed.
+    outcomes = np.zeros((step, len(spoken), -(-2 * window // 8) * 8), bool)
+    doubled_ranks = np.empty(cepstra.shape, np.int32)
+    for start in range(0, len(cepstra), step):
+        some = slice(start, start + step)
+        others, values = windows[starts[some]], cepstra[some, :, None]
+        own = outcomes[: len(values)]
+        np.less(others, values, out=own[..., :window])
+        np.less_equal(others, values, out=own[..., window : 2 * window])
+        np.bitwise_count(own.view(np.uint64)).sum(axis=2, dtype=np.int32, out=doubled_ranks[some])
+    # A pause may lie outside its window's range, and then takes the extreme rank of a speech frame.
+    shares = np.arange(2 * window + 1).clip(1, 2 * window - 1) / (2 * window)
+    return ndtri(shares).astype(cepstra.dtype)[doubled_ranks]
 
 
 COMPENSATIONS = {"cmn": subtract_mean, "rasta": rasta, "variance": divide_by_deviation}

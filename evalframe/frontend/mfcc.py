@@ -8,12 +8,14 @@ from pydantic import Field, model_validator
 
 from evalframe.errors import UnusableUtterance
 from evalframe.frontend.cepstra import Analyser, cepstral_basis, deltas, mel_filters
-from evalframe.frontend.compensation import COMPENSATIONS
+from evalframe.frontend.compensation import COMPENSATIONS, warp
+from evalframe.frontend.mapping import ChannelMap, MappingSettings, marked, unmarked
 from evalframe.frontend.vad import detect_speech
-from evalframe.stage import FrontEnd, register
+from evalframe.stage import Arrays, FrameMap, FrontEnd, register
 
 TELEPHONE_RATE = 8000
 TELEPHONE_BAND = (300.0, 3300.0)
+FEWEST_WARP_FRAMES = 3
 
 
 @register
@@ -28,7 +30,9 @@ class Mfcc(FrontEnd):
     ceps: int = Field(19, ge=1)
     c0: bool = False
     lifter: int = Field(22, ge=0)
-    compensate: tuple[Literal["cmn", "rasta", "variance"], ...] = ("cmn", "rasta")
+    compensate: tuple[Literal["cmn", "rasta", "variance", "warp"], ...] = ("cmn", "rasta")
+    warp_ms: float = Field(3000, gt=0, le=60_000)
+    mapping: MappingSettings | None = None
     deltas: int = Field(1, ge=0, le=2)
     delta_window: int = Field(2, ge=1, le=50)
     vad: bool = True
@@ -46,6 +50,8 @@ class Mfcc(FrontEnd):
             raise ValueError(f"{self.filters} filters cannot give {self.ceps} cepstra; raise filters")
         if not _analyser(self).filters.any(axis=0).all():
             raise ValueError("some mel filters cover no FFT bin; lower filters or raise window_ms")
+        if "warp" in self.compensate and self._warp_frames < FEWEST_WARP_FRAMES:
+            raise ValueError(f"warp_ms must span at least {FEWEST_WARP_FRAMES} frames of {self.step_ms:g} ms")
         return self
 
     @property
@@ -60,7 +66,24 @@ class Mfcc(FrontEnd):
     def dimension(self) -> int:
         return self.ceps * (1 + self.deltas)
 
+    @property
+    def _warp_frames(self) -> int:
+        return round(self.warp_ms / self.step_ms)
+
+    @property
+    def steps(self) -> tuple[FrontEnd, FrameMap | None]:
+        if not self.mapping:
+            return self, None
+        unmapped = self.model_copy(update={"mapping": None})
+        return _MarkedStatics(**dict(unmapped) | {"deltas": 0}), _Mapping(**dict(self.mapping), front_end=unmapped)
+
     def frames(self, samples: np.ndarray) -> np.ndarray:
+        if self.mapping:
+            raise TypeError("A mapping has to be trained, so its frames come from the two stages in `steps`.")
+        return self.finish(*self.statics(samples))
+
+    def statics(self, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Every frame's compensated cepstra, and which frames are speech."""
         analyser = _analyser(self)
         if samples.ndim != 1:
             raise UnusableUtterance("the audio has several channels; choose one")
@@ -82,11 +105,32 @@ class Mfcc(FrontEnd):
         if not self.vad:
             speech[:] = True
         for name in self.compensate:
-            cepstra = COMPENSATIONS[name](cepstra, speech)
+            cepstra = (
+                warp(cepstra, speech, self._warp_frames) if name == "warp" else COMPENSATIONS[name](cepstra, speech)
+            )
+        return cepstra, speech
+
+    def finish(self, cepstra: np.ndarray, speech: np.ndarray) -> np.ndarray:
+        """The speech frames, with deltas."""
         parts = [cepstra]
         for _ in range(self.deltas):
             parts.append(deltas(parts[-1], self.delta_window))
         return np.hstack(parts).compress(speech, axis=0)
+
+
+class _MarkedStatics(Mfcc):
+    kind = "mfcc-statics"
+
+    def frames(self, samples: np.ndarray) -> np.ndarray:
+        return marked(*self.statics(samples))
+
+
+class _Mapping(ChannelMap):
+    front_end: Mfcc
+
+    def apply(self, state: Arrays, frames: np.ndarray) -> np.ndarray:
+        cepstra, speech = unmarked(frames)
+        return self.front_end.finish(self.mapped(state, cepstra, speech), speech)
 
 
 @lru_cache(maxsize=16)
