@@ -143,13 +143,17 @@ class Adaptable(Trained):
 
 
 class UtteranceStage(Trained):
-    """A stage that works on whole utterances. A batch is one stored block, or as many as fit in `batch_bytes`.
+    """A stage that works on whole utterances.
 
     If it is `shuffled`, a batch is a random sample of the list; otherwise it follows the order of the ids.
     """
 
-    batch_bytes: ClassVar[int] = 0
     shuffled: ClassVar[bool] = False
+
+    @property
+    def batch_bytes(self) -> int:
+        """A batch is one stored block, or as many as fit in this."""
+        return 0
 
 
 class FrameMap(UtteranceStage):
@@ -199,6 +203,10 @@ class Extractor(UtteranceStage):
 
     def check_frames(self, dimension: int) -> None:
         """Raise ValueError if the settings do not suit frames of this length."""
+
+    def training_bytes(self, dimension: int) -> int:
+        """The memory that a worker needs to train on frames of this length, if that is much."""
+        return 0
 
     def extract(self, state: Arrays, frames: np.ndarray) -> np.ndarray:
         """One utterance's vector."""

@@ -17,7 +17,7 @@ from evalframe.engine.artifact import Artifact, grouped
 from evalframe.engine.frames import frames_block, stored_frames
 from evalframe.engine.shapes import Engine, Recipe, working_state
 from evalframe.engine.store import Block, Grid
-from evalframe.errors import UnusableUtterance
+from evalframe.errors import InputError, UnusableUtterance
 from evalframe.experiment import System
 from evalframe.formats.audio import Recording, read
 from evalframe.formats.numbering import places
@@ -131,6 +131,11 @@ class Pools:
         extractor, features = self._system.extractor, self._system.features
         if not (isinstance(extractor, Extractor) and features):
             return Extracted({}, self._loaded, None)
+        if (size := extractor.training_bytes(features.dimension)) > (memory := self._engine.scheduler.worker_memory):
+            raise InputError(
+                f"Training '{extractor.kind}' at this size takes {size / 1e9:.1f} GB, and a worker has "
+                f"{memory / 1e9:.1f} GB. Give workers more memory, or choose a smaller size."
+            )
         wanted = {}
         for pool, here in grouped((selected := self.select({}, needed.unique())).pool):
             wanted[pool] = np.full(len(self._pools[pool]), others_too)

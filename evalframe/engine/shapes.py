@@ -18,7 +18,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from evalframe.engine import store
-from evalframe.engine.artifact import Artifact, Damaged, cached_per_process, forget_loaded
+from evalframe.engine.artifact import CACHE_BYTES, Artifact, Damaged, cached_per_process, forget_loaded
 from evalframe.engine.chunks import Ids
 from evalframe.engine.scheduler import Scheduler, Task
 from evalframe.engine.scratch import Held, Scratch, scratch_folder
@@ -248,7 +248,12 @@ def trained_state(state: Artifact) -> Arrays:
     return {name: array for name, array in state.shared().items() if name != "_done"}
 
 
-@cached_per_process(LRUCache(2), key=lambda stage, state: (repr(stage), state))
+def _derived_size(derived: dict[str, Any]) -> int:
+    """A few small ones stay, and a large one goes before the next pass's is kept."""
+    return int(np.clip(sum(getattr(one, "nbytes", 0) for one in derived.values()), CACHE_BYTES // 4, CACHE_BYTES))
+
+
+@cached_per_process(LRUCache(CACHE_BYTES, _derived_size), key=lambda stage, state: (repr(stage), state))
 def _derived(stage: Trained, state: Artifact) -> dict[str, Any]:
     return stage.derive(trained_state(state))
 

@@ -19,6 +19,7 @@ from evalframe.vectors.ubm import Ubm, UbmSettings, counts_and_sums
 MAX_RANK = 600
 BATCH_BYTES_PER_COMPONENT = 80_000  # about 500 utterances, whose work outweighs the merging of their sums
 MOST_UTTERANCES_AT_ONCE = 1024
+EXTRACTORS_HELD = 5  # the extractor, two batches' sums, their total, and a batch
 INITIAL_VARIANCE = 0.1  # of a whitened mean across utterances
 RIDGE = 1e-5  # covers the rounding of float32 sums, and a component that no utterance used
 
@@ -66,8 +67,11 @@ class Ivector(UbmSettings, Extractor):
         return self.ubm
 
     @property
-    def batch_bytes(self) -> int:  # type: ignore[override]
+    def batch_bytes(self) -> int:
         return BATCH_BYTES_PER_COMPONENT * self.components
+
+    def training_bytes(self, dimension: int) -> int:
+        return EXTRACTORS_HELD * 4 * self.components * self.rank * (self.rank // 2 + dimension)
 
     def check_frames(self, dimension: int) -> None:
         if self.rank > (size := self.components * dimension):
