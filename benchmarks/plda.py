@@ -74,10 +74,10 @@ def write_trials(path, random, table, count):
     return len(trials)
 
 
-def timed(command, folder, cores):
+def timed(command, folder, threads):
     """A command's output, its wall time, and the processor time of all its processes."""
     before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": str(cores)}
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": str(threads)}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     seconds, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
     if done.returncode:
@@ -103,7 +103,8 @@ def main(folder, size, cores):
     for factor, goal in ((1, "2x"), (10, "8x")):
         count = write_trials(folder / "trials", random, evaluation, round(size * factor * TRIALS))
         command = evalframe_command("plda.toml", f"run{factor}", "--workers", str(cores), "--no-report", "--json")
-        kaldi_eer, kaldi_wall, kaldi_cpu = timed(["bash", "-c", RECIPE], folder, cores)
+        # Kaldi's pipes fill the cores already, and BLAS threads in each of its programs would only compete.
+        kaldi_eer, kaldi_wall, kaldi_cpu = timed(["bash", "-c", RECIPE], folder, threads=1)
         output, own_wall, own_cpu = timed(command, folder, cores)
         system = json.loads(output)["systems"][0]
         print(f"{count:,} simulated trials on {cores} core(s)")
