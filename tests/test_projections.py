@@ -1,4 +1,6 @@
-"""Centring, whitening, WCCN, LDA, length normalization and the cosine, on simulated vectors."""
+"""Centring, whitening, WCCN, LDA, length normalization and the cosine, mostly on simulated vectors."""
+
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -9,9 +11,11 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 import evalframe
 from evalframe.engine import pools
 from evalframe.errors import InputError
+from evalframe.formats import kaldi
 from evalframe.stage import Batch
 from evalframe.vectors.projections import Lda
 from tests.back_ends import Embeddings, needs_kaldi
+from tests.protocols import write_table
 
 
 def cosine_systems(**transforms):
@@ -174,3 +178,15 @@ def test_supervectors_can_be_centred_but_have_no_covariance(tmp_path):
     for system in (*cosine_systems(a=["whiten"], b=["lda"]).values(), {"model": "plda"}):
         with pytest.raises(InputError, match=r"at most 4,096 dimensions.* have 38,912.*'nap'"):
             protocol.run({"s": system})
+
+
+def test_centred_cosine_on_real_x_vectors(tmp_path, real_data):
+    archives = sorted((real_data / "lists/vivos-xvectors").glob("xvector.*.ark"))
+    speakers = {utt: utt.split("-")[0] for archive in archives for utt, _ in kaldi.index(archive)}
+    pairs = ((one, other, int(speakers[one] == speakers[other])) for one, other in combinations(speakers, 2))
+    write_table(tmp_path / "trials", "model test label", pairs)
+    write_table(tmp_path / "background", "utt", zip(speakers))
+    system = {"vectors": {"kind": "file", "path": archives}, "transforms": ["center"], "model": "cosine"}
+    experiment = {"protocol": {name: tmp_path / name for name in ("trials", "background")}, "systems": {"s": system}}
+    run = evalframe.run(experiment, out=tmp_path / "out", report=False, progress=False)
+    assert run.figures("s")["eer"] == pytest.approx(0.116038, abs=1e-6)  # from a plain NumPy and SciPy script
