@@ -1,12 +1,15 @@
 """Small simulated protocols, and ways to run them."""
 
+import pickle
 import subprocess
 import sys
 
 import numpy as np
 
 import evalframe
+from evalframe.plan.sources import VectorSource
 from evalframe.stage import Targets
+from evalframe.vectors.file import VectorFiles
 
 
 def write_archive(path, vectors, dtype="<f4"):
@@ -17,6 +20,17 @@ def write_archive(path, vectors, dtype="<f4"):
             for key, row in vectors.items()
         )
     )
+
+
+def vectors_of(path, block_rows=7, **settings):
+    """Every usable vector by its id, read in sorted blocks as workers would."""
+    source = VectorSource(VectorFiles(path=path, **settings))
+    source.locate(source.ids, "exact")
+    utts = source.ids.filter(source.holds(source.ids)).sort()
+    readers = source.readers(utts, [slice(at, at + block_rows) for at in range(0, len(utts), block_rows)])
+    blocks = [pickle.loads(pickle.dumps(reader))() for reader in readers]
+    assert {block.dtype for block in blocks} == {np.dtype(np.float32)}
+    return dict(zip(utts, np.concatenate(blocks).tolist(), strict=True))
 
 
 def write_table(path, header, rows):

@@ -1,16 +1,12 @@
 import gzip
 
-import numpy as np
 import pytest
 
 from evalframe import InputError
-from evalframe.formats import kaldi
 from evalframe.formats.lists import read_enrolment, read_manifest, read_utterances
 from evalframe.formats.opening import open_trials
 from evalframe.plan.keys import Key
-from evalframe.plan.sources import VectorSource
 from evalframe.plan.systems import read_list
-from tests.protocols import write_archive
 
 TRIALS = [("007", "a/1.wav", True), ("007", "NA", False), ("m2", "a/1.wav", False)]
 
@@ -131,48 +127,6 @@ def test_manifests(saved):
     ]:
         with pytest.raises(InputError, match=message):
             read_manifest(saved(text))
-
-
-def vectors_of(path):
-    keys, entries = zip(*kaldi.index(path), strict=True)
-    return dict(zip(keys, kaldi.read_vectors(entries).tolist(), strict=True))
-
-
-def test_kaldi_vectors_in_every_form(saved, tmp_path):
-    vectors = {"u1": [0.5, -1.0], "u2": [32.0, 2**-10]}
-    write_archive(tmp_path / "single.ark", vectors)
-    write_archive(tmp_path / "double.ark", vectors, "<f8")
-    saved("u1  [ 0.5 -1 ]\r\n\r\nu2 [ 32 9.765625e-4 ]", "text.ark")
-    saved("u1 exp/moved/single.ark:3\n\nu2 single.ark:24\n", "vectors.scp")
-    for name in ("single.ark", "double.ark", "text.ark", "vectors.scp"):
-        assert vectors_of(tmp_path / name) == vectors
-
-
-@pytest.mark.parametrize(
-    ("content", "name", "message"),
-    [
-        (b"u1 \0BFV \4\2\0\0\0abcd", "v.ark", "cut short in the vector of 'u1'"),
-        (b"u1 PKL\x80\x04N.", "v.ark", "not a whole Kaldi vector"),
-        (b"u1 [\n 1 2\n 3 4 ]\n", "v.ark", "not a whole Kaldi vector"),
-        (b"u1 [ 1 ]\nu1 [ 2 ]\n", "v.ark", "1 repeated id: u1"),
-        (b"", "v.ark", "empty"),
-        (b"u1 copy-vector ark:a.ark - |\n", "v.scp", "Commands are never run"),
-        (b"u1 gone.ark:3\n", "v.scp", "gone.ark is neither"),
-    ],
-)
-def test_a_faulty_archive_is_refused(saved, content, name, message):
-    with pytest.raises(InputError, match=message):
-        VectorSource([saved(content, name)])
-
-
-def test_real_kaldi_archives(real_data):
-    binary, text = (vectors_of(real_data / f"lists/kaldi-format-samples/vec1_{form}.ark") for form in "bt")
-    assert binary.keys() == text.keys()
-    np.testing.assert_allclose(list(binary.values()), list(text.values()), rtol=1e-5)
-    folder = real_data / "lists/vivos-xvectors"
-    through_scp = VectorSource([folder / "xvector.scp"]).known
-    assert len(through_scp) == 760
-    assert through_scp == VectorSource([folder / "xvector.*.ark"]).known
 
 
 def test_a_trial_list_may_use_a_score_files_column_names_for_anything(saved):

@@ -8,8 +8,8 @@ import pytest
 
 import evalframe
 from evalframe import InputError
-from evalframe.formats import kaldi
 from evalframe.formats.opening import open_trials
+from tests.protocols import vectors_of
 
 
 @pytest.fixture
@@ -193,8 +193,8 @@ def test_the_adi17_matrix_gives_the_published_accuracy(lists):
 
 
 def test_cosine_scores_of_real_xvectors(lists, tmp_path):
-    entries = dict(one for path in (lists / "vivos-xvectors").glob("xvector.*.ark") for one in kaldi.index(path))
-    vectors = kaldi.read_vectors(list(entries.values())).astype(float)
+    entries = vectors_of(lists / "vivos-xvectors/xvector.*.ark")
+    vectors = np.array(list(entries.values()))
     vectors -= vectors.mean(axis=0)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     utts, (first, second) = pl.Series(list(entries)), np.triu_indices(len(entries), 1)

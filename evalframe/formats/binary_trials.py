@@ -84,7 +84,7 @@ class Hdf5File(TrialFile):
         return partial(self._rows, block), (block.stop - block.start) * self.shape[1]
 
     def _rows(self, block: slice) -> pl.DataFrame:
-        with _hdf5(self.path) as file:
+        with opened_hdf5(self.path) as file:
             mask = file[self.mask][block]
             cells = np.flatnonzero(mask)
             models, tests = _ids(file[self.ids[0]], block), _ids(file[self.ids[1]], slice(None))
@@ -108,7 +108,7 @@ def _ids(dataset: Any, rows: slice) -> pl.Series:
 
 
 @contextmanager
-def _hdf5(path: Path) -> Iterator[Any]:
+def opened_hdf5(path: Path, content: str = "key, index or score file") -> Iterator[Any]:
     try:
         import h5py
     except ImportError as error:
@@ -117,11 +117,11 @@ def _hdf5(path: Path) -> Iterator[Any]:
         with h5py.File(path, "r") as file:
             yield file
     except (OSError, KeyError, TypeError, UnicodeError) as error:
-        raise InputError(f"{path} is not a readable key, index or score file in HDF5: {error}") from error
+        raise InputError(f"{path} is not a readable {content} in HDF5: {error}") from error
 
 
 def open_hdf5(path: Path, scores: bool, columns: Columns | None) -> TrialFile:
-    with _hdf5(path) as file:
+    with opened_hdf5(path) as file:
         dialect = next((name for name, ids in ID_DATASETS.items() if ids[0] in file), None)
         mask = "score_mask" if scores or "trial_mask" not in file else "trial_mask"
         if not dialect or mask not in file:

@@ -1,60 +1,49 @@
-"""Where an utterance id leads: to a recording, or to a vector in an archive."""
+"""Where an utterance id leads: to a recording, or to a vector in a file."""
 
 import os
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
-from glob import escape, glob
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from evalframe.errors import InputError, Problems, UnusableUtterance, counted, some
-from evalframe.formats import audio, commands, kaldi
-from evalframe.formats.files import Content
+from evalframe.errors import InputError, Problems, UnusableUtterance
+from evalframe.formats import audio, commands
+from evalframe.formats.embeddings.catalog import Catalog
+from evalframe.formats.embeddings.opening import open_embeddings
 from evalframe.formats.ids import CHANNELS, Matching, added_sides, gather_found, match_ids, refuse_collisions
 from evalframe.formats.kaldi_data import base_folder
 from evalframe.formats.lists import read_manifest
+from evalframe.formats.numbering import Lookup
+from evalframe.vectors.file import VectorFiles
 
 
 class Source(ABC):
-    """`known` holds every id that the source has; `unusable` says why a located id gives nothing."""
+    """`ids` are all that the source has; `unusable` says why a located id gives nothing; `found` has recordings."""
 
-    def __init__(self, name: str, known: Mapping[str, Any]) -> None:
+    def __init__(self, name: str, ids: pl.Series) -> None:
         self.name = name
-        self.known = known
+        self.ids = ids
         self.unusable: dict[str, str] = {}
         self.found: dict[str, Any] = {}
-
-    @cached_property
-    def ids(self) -> pl.Series:
-        return pl.Series(list(self.known), dtype=pl.String)
 
     def locate(self, utts: pl.Series, matching: Matching) -> list[str]:
         """Look utterances up, however either side spells them, and return those that the source does not know."""
         refuse_collisions(self.name, self.ids, matching)
-        found = match_ids(utts, self.ids, matching)
-        unknown, utts, spellings = utts.filter(found < 0), utts.filter(found >= 0), self.ids.gather(found[found >= 0])
-        for utt, spelling, side in zip(utts, spellings, added_sides(utts, spellings), strict=True):
-            if utt in self.found or utt in self.unusable:
-                continue
-            try:
-                self.found[utt] = self._locate(utt, spelling, side)
-            except UnusableUtterance as error:
-                self.unusable[utt] = str(error)
-        return unknown.to_list()
-
-    def holds(self, utts: pl.Series) -> np.ndarray:
-        """Which of the utterances were located, and are usable so far."""
-        return np.array([utt in self.found for utt in utts], bool)
+        rows = match_ids(utts, self.ids, matching)
+        self._keep(utts.filter(rows >= 0), rows[rows >= 0])
+        return utts.filter(rows < 0).to_list()
 
     @abstractmethod
-    def _locate(self, utt: str, spelling: str, side: str | None) -> Any:
-        """`side` is the one that the utterance's id gives, if the source's own `spelling` leaves it out."""
+    def _keep(self, utts: pl.Series, rows: np.ndarray) -> None:
+        """Note that the utterances are these rows of `ids`, unless they were located before."""
+
+    @abstractmethod
+    def holds(self, utts: pl.Series) -> np.ndarray:
+        """Which of the utterances were located, and are usable so far."""
 
     @abstractmethod
     def identity(self, utts: pl.Series) -> Any:
@@ -69,14 +58,29 @@ class AudioSource(Source):
         self._allow_commands = allow_commands
         self._folder = str(base_folder(path, manifest["path"]))
         rows = manifest.select("utt", "path", "channel", "start", "end").iter_rows()
-        super().__init__(str(path), {utt: place for utt, *place in rows})
+        super().__init__(str(path), manifest["utt"])
+        self._places = {utt: place for utt, *place in rows}
         self._speakers = manifest["speaker"]
 
     def speakers(self, utts: pl.Series, matching: Matching) -> pl.Series:
         return gather_found(self._speakers, match_ids(utts, self.ids, matching))
 
-    def _locate(self, utt: str, spelling: str, side: str | None) -> tuple[audio.Recording, audio.Probe]:
-        path, *place = self.known[spelling]
+    def holds(self, utts: pl.Series) -> np.ndarray:
+        return np.array([utt in self.found for utt in utts], bool)
+
+    def _keep(self, utts: pl.Series, rows: np.ndarray) -> None:
+        spellings = self.ids.gather(rows)
+        for utt, spelling, side in zip(utts, spellings, added_sides(utts, spellings), strict=True):
+            if utt in self.found or utt in self.unusable:
+                continue
+            try:
+                self.found[utt] = self._probe(spelling, side)
+            except UnusableUtterance as error:
+                self.unusable[utt] = str(error)
+
+    def _probe(self, spelling: str, side: str | None) -> tuple[audio.Recording, audio.Probe]:
+        """`side` is the one that the utterance's id gives, if the manifest's `spelling` leaves it out."""
+        path, *place = self._places[spelling]
         recording = audio.Recording(os.path.join(self._folder, path), *place)  # noqa: PTH118 (far faster)
         if self._allow_commands and path.endswith(commands.PIPE):
             recording = audio.Piped(path, *place, folder=self._folder)
@@ -92,48 +96,46 @@ class AudioSource(Source):
 
 
 class VectorSource(Source):
-    found: dict[str, kaldi.Entry]
-
-    def __init__(self, patterns: Collection[Path]) -> None:
-        known: dict[str, kaldi.Entry] = {}
-        repeated = []
-        for path in dict.fromkeys(path for pattern in patterns for path in _expand(pattern)):
-            for key, entry in kaldi.index(path):
-                if known.setdefault(key, entry) != entry:
-                    repeated.append(key)
-        super().__init__(", ".join(map(str, patterns)), known)
-        if repeated:
-            raise InputError(f"{self.name}: {counted(len(repeated), 'repeated id')}: {some(repeated)}.")
-        dimensions = Counter(entry.dimension for entry in known.values()).most_common(1)
-        self.dimension = dimensions[0][0] if dimensions else 0
-        if not self.dimension:
-            raise InputError(f"{self.name} holds no vectors.")
+    def __init__(self, files: VectorFiles) -> None:
+        self._catalog = open_embeddings(files.path, files.ids, files.array)
+        super().__init__(", ".join(map(str, files.path)), self._catalog.ids)
+        dimensions = self._catalog.table["dimension"]
+        self.dimension: int = dimensions.filter(dimensions > 0).mode().sort()[-1]
+        self._located, self._rows = Lookup.of(self.ids.clear()), np.empty(0, np.int32)
         self._side_of_bare_id: dict[str, str] = {}
 
-    def _locate(self, utt: str, spelling: str, side: str | None) -> kaldi.Entry:
-        if side and self._side_of_bare_id.setdefault(spelling, side) != side:
-            raise InputError(f"The lists use two sides of {spelling}, and {self.name} has one vector for both.")
-        entry = self.known[spelling]
-        if entry.dimension != self.dimension:
-            raise UnusableUtterance(f"its vector has {entry.dimension} dimensions, the others {self.dimension}")
-        return entry
+    def _keep(self, utts: pl.Series, rows: np.ndarray) -> None:
+        new = ~self.holds(utts)
+        utts, found = utts.filter(new), self._catalog.table[rows := rows[new]]
+        respelled = utts != found["id"]
+        self._refuse_two_sides(utts.filter(respelled), found["id"].filter(respelled))
+        fits = (found["dimension"] == self.dimension).to_numpy()
+        for utt, storage, dimension in found.select(utts.alias("id"), "storage", "dimension").filter(~fits).rows():
+            self.unusable[utt] = (
+                f"its vector has {dimension} dimensions, the others {self.dimension}, so "
+                f"{self._catalog.storages[storage].path} is damaged or comes from another extractor"
+            )
+        if fits.any():
+            self._located = Lookup.of(pl.concat([self._located.known, utts.filter(fits)]))
+            self._rows = np.concatenate([self._rows, rows[fits]])
+
+    def _refuse_two_sides(self, utts: pl.Series, spellings: pl.Series) -> None:
+        sided = pl.DataFrame({"spelling": spellings, "side": added_sides(utts, spellings)}).drop_nulls()
+        for spelling, side in sided.iter_rows():
+            if self._side_of_bare_id.setdefault(spelling, side) != side:
+                raise InputError(f"The lists use two sides of {spelling}, and {self.name} has one vector for both.")
+
+    def holds(self, utts: pl.Series) -> np.ndarray:
+        return self._located.places(utts) >= 0
+
+    def _entries(self, utts: pl.Series) -> Catalog:
+        if ((places := self._located.places(utts)) < 0).any():
+            raise KeyError(utts.filter(places < 0)[0])
+        return self._catalog.take(self._rows[places])
 
     def identity(self, utts: pl.Series) -> Any:
-        entries = [self.found[utt] for utt in utts]
-        digests = {path: Content(Path(path)).identity() for path in {entry.path for entry in entries}}
-        return [(digests[entry.path], entry.start) for entry in entries]
+        return self._entries(utts).identity()
 
     def readers(self, utts: pl.Series, blocks: Sequence[slice]) -> list[Callable[[], np.ndarray]]:
         """For each block of the utterances, what reads their float32 vectors in any process."""
-        return [partial(kaldi.read_vectors, [self.found[utt] for utt in utts[rows]]) for rows in blocks]
-
-
-def _expand(pattern: Path) -> list[Path]:
-    if pattern.exists():
-        return [pattern]
-    # The folders that exist are taken literally, whatever characters their names hold.
-    root = next(parent for parent in pattern.parents if parent.exists())
-    matches = sorted(glob(f"{escape(str(root))}/{pattern.relative_to(root)}", recursive=True))  # noqa: PTH207
-    if not matches:
-        raise InputError(f"{pattern}: no such file.")
-    return [Path(match) for match in matches]
+        return self._entries(utts).readers(blocks, self.dimension)

@@ -112,7 +112,7 @@ class _Reader:
             )
         with self.problems.caught():
             if isinstance(system.vectors, VectorFiles):
-                source = self._once(VectorSource, system.vectors.path)
+                source = self._once(VectorSource, system.vectors)
             elif not protocol.audio:
                 raise InputError(f"System {name} needs audio: set protocol.audio.")
             else:

@@ -8,8 +8,13 @@ from evalframe.stage import Stage, register
 
 @register
 class VectorFiles(Stage):
-    """Kaldi archives or scp files. Each path may be a glob."""
+    """Kaldi, NumPy, HDF5, Zarr or text files. Each path may be a glob or a folder.
+
+    `ids` lists the rows of a matrix, and `array` chooses among several matrices in a file.
+    """
 
     slot = "vectors"
     kind = "file"
     path: OneOrMore[UserPath] = Field(min_length=1)
+    ids: UserPath | None = None
+    array: str | None = None

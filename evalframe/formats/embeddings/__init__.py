@@ -1,0 +1,1 @@
+"""Vectors that other tools saved: finding their files, indexing them, and reading some of their rows."""
