@@ -88,6 +88,13 @@ def store(folder, ids, matrix, version=3, axes=("utt", "dimension")):
     return folder / "v.zarr"
 
 
+def store_by_id(folder, ids, matrix):
+    group = zarr.open_group(folder / "v.zarr", mode="w")
+    for utt, row in zip(ids, matrix, strict=True):
+        group.create_array(utt, data=row)
+    return folder / "v.zarr"
+
+
 def text_matrix(folder, ids, matrix):
     np.savetxt(folder / "v.txt", matrix)
     save(folder / "v_ids.csv", "utt,speaker\n" + "".join(f"{utt},s\n" for utt in ids))
@@ -130,6 +137,7 @@ FORMATS = {
     "packed hdf5 matrix": lambda at, ids, rows: hdf5(at, {"ids": ids, "x": rows}, compression="gzip"),
     "zarr": store,
     "zarr 2": lambda at, ids, rows: store(at, ids, rows, 2),
+    "zarr by id": store_by_id,
     "text": lambda at, ids, rows: save(at / "v.ivec.gz", lines(ids, rows, "{} {} \n")),
     "csv": lambda at, ids, rows: save(at / "v.csv", pd.DataFrame(rows.astype("f8"), ids).to_csv()),
     "text matrix": text_matrix,
@@ -188,7 +196,7 @@ def test_a_runs_own_vectors_are_read_back(reference, tmp_path):
     assert vectors_of(tmp_path / "own.zarr") == by_id(vectors["utt"].values, vectors.values.tolist())
 
 
-@pytest.mark.parametrize("name", ["npy tree", "npy glob", "npz by id", "hdf5 by id"])
+@pytest.mark.parametrize("name", ["npy tree", "npy glob", "npz by id", "hdf5 by id", "zarr by id"])
 def test_ids_with_slashes(tmp_path, name):
     vectors = {"id1/a/1.wav": [1, 2], "id1/b/1.wav": [3, 4], "id2/a/1.wav": [5, 6]}
     assert vectors_of(FORMATS[name](tmp_path, list(vectors), np.array(list(vectors.values()), "f4"))) == vectors
@@ -301,6 +309,7 @@ def test_files_that_kaldi_wrote(tmp_path, program, form, mode):
         ("".join(f"u{at} 0.5 1.5 {at}\n" for at in range(9)), "v.txt", "last column after the id holds whole"),
         ("".join(f"u{at},spk,0.5,1.5\n" for at in range(9)), "v.txt", "first column after the id holds words"),
         ("u1 0.5 1.5\n".encode("utf-16"), "v.txt", "neither UTF-8"),
+        (",u1,0.5,1.5\n", "v.csv", "line 1 has no id"),
         ("u1\nu2\n", "v.txt", "holds no vectors"),
     ],
 )

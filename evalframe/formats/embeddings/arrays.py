@@ -109,8 +109,8 @@ def hdf5_arrays(path: Path) -> Iterator[list[Array]]:
                 arrays.append(_hdf5_array(path, file, name.decode(), data))
 
         arrays: list[Array] = []
-        # By links, as one dataset may have several names. Those that lead to other files are left out.
-        file.id.links.visit(lambda name, link: None if link.type > h5py.h5l.TYPE_SOFT else visit(name), info=True)
+        # By hard links, as a dataset may have several names. Symbolic ones may lead to other files, and are left out.
+        file.id.links.visit(lambda name, link: visit(name) if link.type == h5py.h5l.TYPE_HARD else None, info=True)
         yield arrays
 
 
@@ -135,28 +135,28 @@ def is_zarr(folder: Path) -> bool:
 
 
 @contextmanager
-def _opened_zarr(path: Path) -> Iterator[dict[str, Any]]:
+def _opened_zarr(path: Path) -> Iterator[Any]:
+    """The store's group. A lone array stands under an empty name."""
     import zarr
 
     try:
         root = zarr.open(zarr.storage.LocalStore(path, read_only=True), mode="r")
-        members = root.members(max_depth=None) if isinstance(root, zarr.Group) else [("", root)]
-        arrays = {name: one for name, one in sorted(members) if isinstance(one, zarr.Array)}
-        for name, array in arrays.items():
-            if "pickle" in repr((array.filters, array.compressors)).lower():
-                raise InputError(f"{path}: {name} is stored as a pickle, {NO_PICKLES}")
-        yield arrays
+        yield root if isinstance(root, zarr.Group) else {"": root}
     except (OSError, EOFError, ValueError, KeyError, TypeError, RuntimeError, zlib.error) as error:
         raise InputError(f"{path} is not a readable Zarr store ({error}). Copy or write it again.") from error
 
 
 @contextmanager
 def zarr_arrays(path: Path) -> Iterator[list[Array]]:
-    with warnings.catch_warnings(action="ignore"), _opened_zarr(path) as arrays:  # of stray files and draft types
-        yield [_zarr_array(path, name, array) for name, array in arrays.items() if array.shape]
+    with warnings.catch_warnings(action="ignore"), _opened_zarr(path) as root:  # of stray files and draft types
+        members = root.items() if isinstance(root, dict) else root.members(max_depth=None)
+        yield [_zarr_array(path, name, one) for name, one in sorted(members) if getattr(one, "shape", ())]
 
 
 def _zarr_array(path: Path, name: str, array: Any) -> Array:
+    if "pickle" in repr((array.filters, array.compressors)).lower():
+        raise InputError(f"{path}: {name} is stored as a pickle, {NO_PICKLES}")
+
     def place() -> tuple[Storage, int]:
         if {"scale_factor", "add_offset"} & set(array.attrs):
             raise InputError(f"{path}: {name} is stored scaled. Save it without scale_factor and add_offset.")

@@ -51,6 +51,8 @@ def index_text(path: Path, pairing: Pairing) -> Catalog:
             if (b"[" in line) != (b"]" in line):
                 raise InputError(f"{path}, line {number}: a bracket is not closed. Write each vector on one line.")
             name, skip = _split(line) if has_ids else (b"", 0)
+            if has_ids and not name.strip():
+                raise InputError(f"{path}, line {number} has no id. Put the ids in the first column.")
             ids.append(name.decode().strip())
             places.append((start + skip, len(line) - skip, count_cells(line[skip:])))
         column, lists = (pl.Series(ids, dtype=pl.String), []) if has_ids else pairing.listed_ids(path, len(ids))
@@ -104,7 +106,7 @@ def _header(path: Path, number: int, line: bytes, dimension: int) -> list[str]:
     text = line.decode().strip("\r")
     names = cells_of(text.rstrip(",;|\t "), next((mark for mark in SEPARATORS if mark in text), " "))
     signs = (len(names) == dimension + 1, len(names) > 1 and names_ids(names[0]))
-    if not (all(signs) if text.startswith("#") else any(signs)):
+    if any(FRACTION.match(name.encode()) for name in names) or not (all(signs) if text.startswith("#") else any(signs)):
         return []
     stems = [re.sub(r"\d+", "", name).lower() for name in names[1:]]
     usual = Counter(stems).most_common(1)[0][0]
