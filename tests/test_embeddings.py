@@ -421,3 +421,12 @@ def test_real_gzipped_ivectors(real_data):
     rows = [line.split() for path in folder.glob("*.gz") for line in gzip.decompress(path.read_bytes()).splitlines()]
     assert len(rows) == 1524
     assert vectors_of(folder, 500) == {utt.decode(): np.float32(list(map(float, row))).tolist() for utt, *row in rows}
+
+
+def test_an_scp_may_rename_the_ids_of_an_archive_that_is_where_it_says(tmp_path):
+    listing = scp(tmp_path / "exp/xv", list(PAIR), list(PAIR.values()), "exp/xv/v.ark")
+    listing.write_text("".join(f"new-{line}\n" for line in listing.read_text().splitlines()))
+    assert vectors_of(listing) == {f"new-{name}": vector for name, vector in PAIR.items()}
+    (tmp_path / "exp").rename(tmp_path / "moved")
+    with pytest.raises(InputError, match="has 'u1' at byte 3, not 'new-u1'"):
+        vectors_of(tmp_path / "moved/xv" / listing.name)

@@ -116,6 +116,9 @@ def _follow(scp: Path, pointers: pl.DataFrame) -> Catalog:
             fitting[archive] = _pointed_at(scp, pointers, archive)
         except InputError as error:
             faults.append(error)
+    # Recipes rename ids in the scp alone. Only an archive that is where the lines say can be trusted then.
+    if not fitting and (folder := recipe_folder(scp, [written])):
+        return _pointed_at(scp, pointers, folder / written, may_be_renamed=True)
     if not fitting:
         missing = f"{scp}: the archive {written} is neither where it says nor beside this file. Put it there."
         raise faults[0] if faults else InputError(missing)
@@ -138,13 +141,16 @@ def _candidates(scp: Path, written: str) -> Iterator[Path]:
             yield Path(found).resolve()
 
 
-def _pointed_at(scp: Path, pointers: pl.DataFrame, archive: Path) -> Catalog:
+def _pointed_at(scp: Path, pointers: pl.DataFrame, archive: Path, may_be_renamed: bool = False) -> Catalog:
     catalog, offsets = _index_with_offsets(archive)
     wanted, order = pointers["offset"].to_numpy(), offsets.argsort(kind="stable")
     if not len(order):
         raise InputError(f"{archive} holds no vectors.")
     rows = order.take(offsets[order].searchsorted(wanted), mode="clip")
     found, missed = catalog.take(rows), offsets[rows] != wanted
+    differs = found.ids != pointers["id"]
+    if may_be_renamed and not pointers["id"].filter(differs).is_in(catalog.ids.implode()).any():
+        found = replace(found, table=found.table.with_columns(pointers["id"]))
     if len(wrong := np.flatnonzero(missed | (found.ids != pointers["id"]).to_numpy())):
         line, key, _, offset = pointers.row(first := int(wrong[0]))
         there = "no vector" if missed[first] else f"'{found.ids[first]}'"
