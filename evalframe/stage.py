@@ -150,10 +150,9 @@ class UtteranceStage(Trained):
 
     shuffled: ClassVar[bool] = False
 
-    @property
-    def batch_bytes(self) -> int:
-        """A batch is one stored block, or as many as fit in this."""
-        return 0
+    def batch_count(self, list_bytes: int) -> int | None:
+        """How many batches, at most, a list of this stored size makes. By default each stored block is one."""
+        return None
 
 
 class FrameMap(UtteranceStage):

@@ -156,18 +156,15 @@ class Pools:
         if training is None or not stage.learns:
             return state or self._engine.given(stage)
         selected, classes = self.select(stored, training["utt"]), classes_of(stage, training)
-        batches: list[list[tuple[Artifact, int, np.ndarray, np.ndarray | None]]] = []
-        room = 0
-        for pool, rows, at in selected.pieces():
-            for block, here in grouped(rows // pool.block_rows):
-                if (size := pool.block_bytes(block) * len(here) // pool.block_rows) > room:
-                    batches.append([])
-                    room = stage.batch_bytes
-                batches[-1].append(
-                    (pool, block, rows[here] % pool.block_rows, None if classes is None else classes[at[here]])
-                )
-                room -= size
-        return self._engine.fit(stage, [selected, classes], [partial(_batch, one) for one in batches], state)
+        pieces = [
+            (pool, block, rows[here] % pool.block_rows, None if classes is None else classes[at[here]])
+            for pool, rows, at in selected.pieces()
+            for block, here in grouped(rows // pool.block_rows)
+        ]
+        list_bytes = sum(pool.block_bytes(block) * len(rows) // pool.block_rows for pool, block, rows, _ in pieces)
+        count = min(stage.batch_count(list_bytes) or len(pieces), len(pieces))
+        batches = [partial(_batch, pieces[at::count]) for at in range(count)]
+        return self._engine.fit(stage, [selected, classes], batches, state)
 
     def _apply(
         self, stage: FrameMap | Extractor, state: Artifact, stored: Stored, wanted: Mapping[int, np.ndarray]

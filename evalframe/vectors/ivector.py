@@ -66,9 +66,8 @@ class Ivector(UbmSettings, Extractor):
     def basis(self) -> Ubm:
         return self.ubm
 
-    @property
-    def batch_bytes(self) -> int:
-        return BATCH_BYTES_PER_COMPONENT * self.components
+    def batch_count(self, list_bytes: int) -> int:
+        return -(-list_bytes // (BATCH_BYTES_PER_COMPONENT * self.components))
 
     def training_bytes(self, dimension: int) -> int:
         return EXTRACTORS_HELD * 4 * self.components * self.rank * (self.rank // 2 + dimension)
