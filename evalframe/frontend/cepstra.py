@@ -1,5 +1,6 @@
 """Mel cepstra and their deltas, by the definitions of python_speech_features."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,29 @@ def cepstral_basis(filters: int, orders: np.ndarray, lifter: int) -> np.ndarray:
     return basis * (1 + lifter / 2 * np.sin(np.pi * orders / lifter)) if lifter else basis
 
 
+def filter_energies(
+    frames: np.ndarray, filters: np.ndarray, taper: Callable[[np.ndarray, np.ndarray], object]
+) -> np.ndarray:
+    """Power spectra through `filters` (FFT bin, filter). `taper(frames, out)` writes what goes into the FFT."""
+    from scipy.fft import rfft
+
+    padded = np.zeros((min(len(frames), FRAMES_PER_FFT_CALL), 2 * (len(filters) - 1)), np.float32)
+    # Each filter row stands twice, for the squared real and imaginary parts of its bin.
+    filters = np.repeat(filters, 2, axis=0).astype(np.float32)
+    energies = np.empty((len(frames), filters.shape[1]), np.float32)
+    for start in range(0, len(frames), FRAMES_PER_FFT_CALL):
+        block = frames[start : start + FRAMES_PER_FFT_CALL]
+        taper(block, padded[: len(block), : block.shape[1]])
+        parts = rfft(padded[: len(block)]).view(np.float32)
+        np.matmul(np.square(parts, out=parts), filters, out=energies[start : start + len(block)])
+    return energies
+
+
+def band_level(energies: np.ndarray, to_mean_square: float) -> np.ndarray:
+    """Each frame's power in all filters together, in dB of full scale."""
+    return 10 * np.log10(energies @ np.full(energies.shape[1], to_mean_square, np.float32))
+
+
 @dataclass(frozen=True)
 class Analyser:
     """Short-time analysis with its matrices built once."""
@@ -43,29 +67,17 @@ class Analyser:
 
         Only whole frames count: there are 1 + (samples - window) // step.
         """
-        from scipy.fft import rfft
-
-        length = len(self.window)
         emphasized = np.empty(len(samples), np.float32)
         emphasized[0] = samples[0]
         np.multiply(samples[:-1], -self.preemphasis, out=emphasized[1:])
         emphasized[1:] += samples[1:]
-        frames = sliding_window_view(emphasized, length)[:: self.step]
-
-        # Each filter row stands twice, for the squared real and imaginary parts of its bin.
-        filters = np.repeat(self.filters / self.fft_size, 2, axis=0).astype(np.float32)
+        frames = sliding_window_view(emphasized, len(self.window))[:: self.step]
         window = self.window.astype(np.float32)
-        padded = np.zeros((min(len(frames), FRAMES_PER_FFT_CALL), self.fft_size), np.float32)
-        energies = np.empty((len(frames), filters.shape[1]), np.float32)
-        for start in range(0, len(frames), FRAMES_PER_FFT_CALL):
-            block = frames[start : start + FRAMES_PER_FFT_CALL]
-            np.multiply(block, window, out=padded[: len(block), :length])
-            parts = rfft(padded[: len(block)]).view(np.float32)
-            np.matmul(np.square(parts, out=parts), filters, out=energies[start : start + len(block)])
-
+        energies = filter_energies(
+            frames, self.filters / self.fft_size, lambda block, out: np.multiply(block, window, out=out)
+        )
         np.maximum(energies, ENERGY_FLOOR, out=energies)
-        to_mean_square = np.full(energies.shape[1], 2 / np.square(self.window).sum(), np.float32)
-        level = 10 * np.log10(energies @ to_mean_square)
+        level = band_level(energies, 2 / np.square(self.window).sum())
         return np.log(energies, out=energies) @ self.basis.astype(np.float32), level
 
 
