@@ -70,6 +70,7 @@ def _finite_scores(
         faulty = np.flatnonzero(~np.isfinite(scores))
         names = some(name_trials(pairs, faulty[:99] + block * pairs.block_rows), len(faulty))
         raise InputError(
-            f"The '{kind}' stage gave non-finite scores for: {names}. Check that their vectors are not zero after the transforms, or scale the vectors or the kernel down."
+            f"The '{kind}' stage gave non-finite scores for: {names}. Check that no vector is zero after the "
+            "transforms, or scale the vectors or the kernel down."
         )
     return scores

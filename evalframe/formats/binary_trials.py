@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from evalframe.errors import InputError
+from evalframe.extras import import_extra
 from evalframe.formats.files import Park
 from evalframe.formats.ids import side_columns
 from evalframe.formats.recognition import Columns, spellings_with
@@ -109,10 +110,7 @@ def _ids(dataset: Any, rows: slice) -> pl.Series:
 
 @contextmanager
 def opened_hdf5(path: Path, content: str = "key, index or score file") -> Iterator[Any]:
-    try:
-        import h5py
-    except ImportError as error:
-        raise InputError(f"{path} is HDF5, which needs h5py. In evalframe's folder: pip install '.[hdf5]'") from error
+    h5py = import_extra("h5py", "hdf5", f"{path} is HDF5, which")
     try:
         with h5py.File(path, "r") as file:
             yield file

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from evalframe.errors import UnusableUtterance
 from evalframe.frontend.cepstra import band_level, filter_energies
-from evalframe.stage import FrontEnd, register
+from evalframe.frontend.spectral import Spectral
+from evalframe.stage import register
 
 FULL_SCALE = 1 << 15  # Kaldi takes samples as 16-bit integers
 ENERGY_FLOOR = np.finfo(np.float32).eps
@@ -24,34 +24,21 @@ WINDOWS: dict[str, Callable[[int], np.ndarray]] = {
 
 
 @register
-class Fbank(FrontEnd):
+class Fbank(Spectral):
     kind = "fbank"
     rate: int = Field(16_000, ge=8000, le=192_000)
     filters: int = Field(80, ge=3, le=256)
-    band: tuple[float, float] | None = None
     window: Literal["hamming", "povey", "hanning", "blackman", "rectangular"] = "hamming"
     window_ms: float = Field(25, ge=5, le=200)
-    step_ms: float = Field(10, ge=1, le=200)
-    preemphasis: float = Field(0.97, ge=0, le=1)
     subtract_mean: bool = True
-    silence_db: float = Field(-85, lt=0)
-
-    @model_validator(mode="after")
-    def _fits_the_spectrum(self) -> Self:
-        low, high = self.analysed_band
-        if not 0 <= low < high <= self.rate / 2:
-            raise ValueError(f"band must rise and lie between 0 and half the rate, {self.rate / 2:g} Hz")
-        if not _window_and_filters(self)[1].any(axis=0).all():
-            raise ValueError("some mel filters cover no FFT bin; lower filters or raise window_ms")
-        return self
 
     @property
     def analysed_band(self) -> tuple[float, float]:
         return self.band or (20.0, self.rate / 2)
 
     @property
-    def highest_frequency(self) -> float:
-        return self.analysed_band[1]
+    def filter_bank(self) -> np.ndarray:
+        return _window_and_filters(self)[1]
 
     @property
     def dimension(self) -> int:
@@ -62,10 +49,7 @@ class Fbank(FrontEnd):
 
     def frames(self, samples: np.ndarray) -> np.ndarray:
         window, filters = _window_and_filters(self)
-        if samples.ndim != 1:
-            raise UnusableUtterance("the audio has several channels; choose one")
-        if len(samples) < len(window):
-            raise UnusableUtterance(f"{len(samples)} samples are less than one {self.window_ms:g} ms frame")
+        self.check_samples(samples, len(window))
 
         def taper(block: np.ndarray, out: np.ndarray) -> None:
             centred = block - block.mean(axis=1, keepdims=True)
@@ -79,10 +63,7 @@ class Fbank(FrontEnd):
             energies = filter_energies(frames[:: self.samples_in(self.step_ms)], filters, taper)
             np.maximum(energies, ENERGY_FLOOR, out=energies)
             level = band_level(energies, 1 / ((len(filters) - 1) * np.square(window, dtype=np.float64).sum()))
-        if not np.isfinite(level).all():
-            raise UnusableUtterance("the audio has non-finite samples")
-        if level.max() <= self.silence_db:
-            raise UnusableUtterance(f"the audio is silent: no speech above {self.silence_db:g} dB")
+        self.check_level(level)
         np.log(energies, out=energies)
         if self.subtract_mean:
             energies -= energies.mean(axis=0, dtype=np.float64).astype(np.float32)

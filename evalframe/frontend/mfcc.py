@@ -6,10 +6,10 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from evalframe.errors import UnusableUtterance
 from evalframe.frontend.cepstra import Analyser, cepstral_basis, deltas, mel_filters
 from evalframe.frontend.compensation import COMPENSATIONS, warp
 from evalframe.frontend.mapping import ChannelMap, MappingSettings, marked, unmarked
+from evalframe.frontend.spectral import Spectral
 from evalframe.frontend.vad import detect_speech
 from evalframe.stage import Arrays, FrameMap, FrontEnd, register
 
@@ -19,13 +19,10 @@ FEWEST_WARP_FRAMES = 3
 
 
 @register
-class Mfcc(FrontEnd):
+class Mfcc(Spectral):
     kind = "mfcc"
     rate: int = Field(TELEPHONE_RATE, ge=TELEPHONE_RATE, le=192_000)
-    band: tuple[float, float] | None = None
     window_ms: float = Field(20, ge=5, le=200)
-    step_ms: float = Field(10, ge=1, le=200)
-    preemphasis: float = Field(0.97, ge=0, le=1)
     filters: int = Field(26, ge=2, le=256)
     ceps: int = Field(19, ge=1)
     c0: bool = False
@@ -37,19 +34,13 @@ class Mfcc(FrontEnd):
     delta_window: int = Field(2, ge=1, le=50)
     vad: bool = True
     vad_range_db: float = Field(30, gt=0)
-    silence_db: float = Field(-85, lt=0)
     min_speech_ms: float = Field(30, ge=0)
     min_silence_ms: float = Field(30, ge=0)
 
     @model_validator(mode="after")
-    def _fits_the_spectrum(self) -> Self:
-        low, high = self.analysed_band
-        if not 0 <= low < high <= self.rate / 2:
-            raise ValueError(f"band must rise and lie between 0 and half the rate, {self.rate / 2:g} Hz")
+    def _fits_together(self) -> Self:
         if self.ceps + (not self.c0) > self.filters:
             raise ValueError(f"{self.filters} filters cannot give {self.ceps} cepstra; raise filters")
-        if not _analyser(self).filters.any(axis=0).all():
-            raise ValueError("some mel filters cover no FFT bin; lower filters or raise window_ms")
         if "warp" in self.compensate and self._warp_frames < FEWEST_WARP_FRAMES:
             raise ValueError(f"warp_ms must span at least {FEWEST_WARP_FRAMES} frames of {self.step_ms:g} ms")
         return self
@@ -59,8 +50,8 @@ class Mfcc(FrontEnd):
         return self.band or (TELEPHONE_BAND if self.rate == TELEPHONE_RATE else (20.0, 0.475 * self.rate))
 
     @property
-    def highest_frequency(self) -> float:
-        return self.analysed_band[1]
+    def filter_bank(self) -> np.ndarray:
+        return _analyser(self).filters
 
     @property
     def dimension(self) -> int:
@@ -85,14 +76,10 @@ class Mfcc(FrontEnd):
     def statics(self, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Every frame's compensated cepstra, and which frames are speech."""
         analyser = _analyser(self)
-        if samples.ndim != 1:
-            raise UnusableUtterance("the audio has several channels; choose one")
-        if len(samples) < len(analyser.window):
-            raise UnusableUtterance(f"{len(samples)} samples are less than one {self.window_ms:g} ms frame")
+        self.check_samples(samples, len(analyser.window))
         with np.errstate(all="ignore"):
             cepstra, level = analyser.analyse(samples)
-        if not np.isfinite(level).all():
-            raise UnusableUtterance("the audio has non-finite samples")
+        self.check_level(level)
         speech = detect_speech(
             level,
             range_db=self.vad_range_db,
@@ -101,7 +88,7 @@ class Mfcc(FrontEnd):
             min_silence=round(self.min_silence_ms / self.step_ms),
         )
         if not speech.any():
-            raise UnusableUtterance(f"the audio is silent: no speech above {self.silence_db:g} dB")
+            raise self.silence()
         if not self.vad:
             speech[:] = True
         for name in self.compensate:
