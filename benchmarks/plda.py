@@ -18,6 +18,7 @@ import numpy as np
 import polars as pl
 from common import evalframe_command, on_cores, report, write_archive
 
+TURNS = 3
 DIMENSION, LDA_DIMENSION = 512, 200
 TRAINING, TRAINING_SPEAKERS = 100_000, 5000
 EVALUATION, EVALUATION_SPEAKERS, TRIALS = 145_160, 1251, 579_818
@@ -102,10 +103,15 @@ def main(folder, size, cores):
 
     for factor, goal in ((1, "2x"), (10, "8x")):
         count = write_trials(folder / "trials", random, evaluation, round(size * factor * TRIALS))
-        command = evalframe_command("plda.toml", f"run{factor}", "--workers", str(cores), "--no-report", "--json")
+        command = evalframe_command("plda.toml", "run", "--workers", str(cores), "--no-report", "--json")
         # Kaldi's pipes fill the cores already, and BLAS threads in each of its programs would only compete.
-        kaldi_eer, kaldi_wall, kaldi_cpu = timed(["bash", "-c", RECIPE], folder, threads=1)
-        output, own_wall, own_cpu = timed(command, folder, cores)
+        turns = []
+        for _ in range(TURNS):
+            shutil.rmtree(folder / "run", ignore_errors=True)
+            turns.append((timed(["bash", "-c", RECIPE], folder, threads=1), timed(command, folder, cores)))
+        (kaldi_eer, kaldi_wall, kaldi_cpu), (output, own_wall, own_cpu) = (
+            min(side, key=lambda turn: turn[1]) for side in zip(*turns, strict=True)
+        )
         system = json.loads(output)["systems"][0]
         print(f"{count:,} simulated trials on {cores} core(s)")
         print(f"  EER: Kaldi {float(kaldi_eer):.4g}%, evalframe {100 * system['eer']:.4g}%")

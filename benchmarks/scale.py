@@ -11,13 +11,14 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from common import evalframe_command, watching_memory, write_archive, write_list
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from evalframe.formats.ids import with_side
 from evalframe.formats.opening import open_trials
-from evalframe.plan.keys import Key
-from evalframe.plan.systems import read_list
+from evalframe.plan.keys import CODED_LABEL, Key
 
 CORE_CONDITION = "mcond = '1conv4w' and tcond = '1conv4w'"
 COHORT = 200
@@ -57,7 +58,9 @@ def measure(title, folder, trial_settings, ids, speakers, background, dimension,
 
 
 def sre06(key, folder):
-    trials = read_list(Key(open_trials(key, scores=False), where=CORE_CONDITION))
+    core = Key(open_trials(key, scores=False), where=CORE_CONDITION)
+    tables = (core.select(table)[0] for table in core.file.tables())
+    trials = pl.concat(one.select("model", with_side(one, "test"), label=pl.col(CODED_LABEL) > 0) for one in tables)
     ids, numbers = np.unique(np.r_[trials["model"].to_numpy(), trials["test"].to_numpy()], return_inverse=True)
     links = numbers.reshape(2, -1)[:, trials["label"].to_numpy()]
     speakers = connected_components(coo_array((np.ones(links.shape[1]), links), (len(ids),) * 2))[1]

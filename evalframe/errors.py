@@ -30,6 +30,10 @@ class Problems:
     def __init__(self) -> None:
         self._found: dict[str, None] = {}
 
+    @property
+    def found(self) -> bool:
+        return bool(self._found)
+
     def add(self, *problems: str) -> None:
         self._found.update(dict.fromkeys(problems))
 

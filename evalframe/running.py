@@ -5,10 +5,12 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from evalframe.engine.cluster import Cluster, choose_cluster, connect
+from evalframe.engine.listed import read_lists
 from evalframe.engine.memory import MemoryEngine
 from evalframe.engine.pipeline import execute, join_all
 from evalframe.engine.scheduler import Direct
@@ -35,12 +37,10 @@ def check(
 ) -> JobSize:
     """The size of the job, or InputError with every problem in its inputs. Computes and keeps nothing."""
     plan = _plan(experiment, overrides, allow_commands, Problems())
-    plan = _noting_drops(plan.without(plan.unusable)) if plan.unusable else plan
-    where = choose_cluster(None, None, None)
-    with (
-        tempfile.TemporaryDirectory(prefix="evalframe-") as folder,
-        _engine(plan, where, None if _fits_in_memory(plan, where) else Path(folder), False) as engine,
-    ):
+    with _passing_engine(plan) as engine:
+        plan = _with_systems(plan, engine, Problems(), allow_commands)
+        plan = _noting_drops(plan.without(plan.unusable)) if plan.unusable else plan
+        systems = measure(plan)
         outcomes = join_all(engine, plan)
         sets = [
             {
@@ -52,7 +52,7 @@ def check(
             }
             for name in plan.experiment.trial_sets()
         ]
-    return JobSize(sets, measure(plan), [*plan.warnings, *(text for one in outcomes.values() for text in one.warnings)])
+    return JobSize(sets, systems, [*plan.warnings, *(text for one in outcomes.values() for text in one.warnings)])
 
 
 def run(
@@ -78,7 +78,7 @@ def run(
     with problems.caught():
         plots = choose_plots(report, name if title is None else title, plot_formats)
     plan = _plan(experiment, overrides, allow_commands, problems)
-    return carry_out(plan, where, out or Path("runs", name), store, plots, progress)
+    return carry_out(plan, where, out or Path("runs", name), store, plots, progress, allow_commands)
 
 
 def choose_plots(report: bool, title: str, formats: str | Sequence[str]) -> Plots | None:
@@ -93,11 +93,24 @@ def choose_plots(report: bool, title: str, formats: str | Sequence[str]) -> Plot
 
 
 def carry_out(
-    plan: Plan, where: Cluster, out: str | Path | None, store: str | Path | None, plots: Plots | None, progress: bool
+    plan: Plan,
+    where: Cluster,
+    out: str | Path | None,
+    store: str | Path | None,
+    plots: Plots | None,
+    progress: bool,
+    allow_commands: bool = False,
 ) -> Run:
     """With neither `out` nor `store`, nothing outlasts the result: it is in memory, or in a temporary store."""
-    for warning in plan.warnings:
-        log.warning(warning)
+    logged: set[str] = set()
+
+    def warn(warnings: Sequence[str]) -> None:
+        for warning in warnings:
+            if warning not in logged:
+                log.warning(warning)
+        logged.update(warnings)
+
+    warn(plan.warnings)
     folder = temporary = None
     if out:
         folder = Path(out).expanduser().resolve()
@@ -112,14 +125,15 @@ def carry_out(
     with _engine(plan, where, open_store(store) if store else None, progress) as engine:
 
         def work() -> Run:
-            executed, outcomes = execute(engine, plan)
+            planned = _with_systems(plan, engine, Problems(), allow_commands)
+            warn(planned.warnings)
+            executed, outcomes = execute(engine, planned)
             if folder:
                 return write_outputs(folder, engine, _noting_drops(executed), outcomes, plots)
             return replace(unsaved_run(engine, executed, outcomes), temporary_store=temporary)
 
         finished = engine.repairing(work)
-    for warning in finished.results["warnings"][len(plan.warnings) :]:
-        log.warning(warning)
+    warn(finished.results["warnings"])
     return finished
 
 
@@ -147,14 +161,37 @@ def _engine(plan: Plan, where: Cluster, root: Path | None, progress: bool) -> It
             yield Engine(root, scheduler, bars)
 
 
+@contextmanager
+def _passing_engine(plan: Plan) -> Iterator[Engine]:
+    """An engine that keeps nothing."""
+    where = choose_cluster(None, None, None)
+    with (
+        tempfile.TemporaryDirectory(prefix="evalframe-") as folder,
+        _engine(plan, where, None if _fits_in_memory(plan, where) else Path(folder), False) as engine,
+    ):
+        yield engine
+
+
 def _plan(
     experiment: ExperimentSource, overrides: Mapping[str, Any] | None, allow_commands: bool, problems: Problems
 ) -> Plan:
-    """The plan, or InputError with the earlier `problems` and all of the experiment's."""
+    """The plan of the sets, or InputError with the earlier `problems` and all of the experiment's."""
     with problems.caught():
-        plan = read_plan(load_experiment(experiment, overrides, problems), allow_commands)
+        plan = read_plan(load_experiment(experiment, overrides, problems), problems)
+        if problems.found and plan.experiment.trained:
+            with _passing_engine(plan) as engine:
+                _with_systems(plan, engine, problems, allow_commands)
     problems.raise_if_any()
     return plan
+
+
+def _with_systems(plan: Plan, engine: Engine, problems: Problems, allow_commands: bool) -> Plan:
+    """The engine reads the trial lists, so that this process never holds one."""
+    if not plan.experiment.trained:
+        return plan
+    from evalframe.plan.systems import with_trained_systems  # score files need none of its libraries
+
+    return with_trained_systems(plan, partial(read_lists, engine), problems, allow_commands)
 
 
 def _noting_drops(plan: Plan) -> Plan:

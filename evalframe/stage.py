@@ -258,7 +258,11 @@ def run_means(vectors: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """The float64 mean of each run of so many consecutive rows."""
     if len(counts) == len(vectors):
         return vectors.astype(np.float64)
-    return np.add.reduceat(vectors, np.cumsum(counts) - counts, dtype=np.float64) / counts[:, None]
+    means, starts = np.empty((len(counts), vectors.shape[1])), np.cumsum(counts) - counts
+    for count in np.unique(counts).tolist():  # several times faster than np.add.reduceat
+        runs = np.flatnonzero(counts == count)
+        means[runs] = vectors[starts[runs, None] + np.arange(count)].sum(axis=1, dtype=np.float64) / count
+    return means
 
 
 class Model(Stage):

@@ -19,12 +19,12 @@ SMALL = {"kind": "glds", "degree": 2}
 UBM = {"components": 8, "ubm_iterations": 2}
 SYSTEMS = {
     "glds": {},
+    "warped": {"features": {"kind": "mfcc", "compensate": ["warp"]}},
     "nu-svc": {"vectors": SMALL, "transforms": ["rank"], "model": "nu-svc"},
     "nu-svr": {"vectors": SMALL, "transforms": ["minmax"], "model": {"kind": "nu-svr", "kernel": "rbf"}},
     "one-class": {"vectors": SMALL, "transforms": ["center", "length"], "model": "one-class"},
     "cosine": {"vectors": SMALL, "transforms": ["center", "wccn"], "model": {"kind": "cosine", "average": "before"}},
     "supervector": {
-        "features": {"kind": "mfcc", "compensate": ["warp"]},
         "vectors": {"kind": "supervector", **UBM},
         "transforms": [{"kind": "nap", "rank": 4}],
         "model": "epsilon-svr",

@@ -3,10 +3,13 @@ import gzip
 import pytest
 
 from evalframe import InputError
+from evalframe.engine.memory import MemoryEngine
+from evalframe.engine.scheduler import Direct
+from evalframe.engine.trials import store_trials
+from evalframe.engine.views import listed_places, named_trials
 from evalframe.formats.lists import read_enrolment, read_manifest, read_utterances
 from evalframe.formats.opening import open_trials
 from evalframe.plan.keys import Key
-from evalframe.plan.systems import read_list
 
 TRIALS = [("007", "a/1.wav", True), ("007", "NA", False), ("m2", "a/1.wav", False)]
 
@@ -21,7 +24,9 @@ def saved(tmp_path):
 
 
 def trials_of(path, where=None):
-    return read_list(Key(open_trials(path, scores=False), where=where)).rows()
+    stored = store_trials(MemoryEngine(Direct()), {None: Key(open_trials(path, scores=False), where=where)}, True)
+    labels, listing = stored.sets[None].labels, stored.sets[None].listing
+    return named_trials(stored.pairs, labels, listing, *listed_places(listing)).select("model", "test", "label").rows()
 
 
 @pytest.mark.parametrize(
@@ -56,7 +61,7 @@ def test_a_trial_list_reads_the_same_however_it_was_saved(saved, text):
         ("model,test,label\na,b,1\na,c,maybe\n", r"unknown label: line 3 \(maybe\)"),
         ("model,test,label\na,b,1\na,c\n", "unknown label: line 3"),
         ("model,test,label\na,b,1\na,c,0,4\n", "more cells than the header: line 3"),
-        ("model,test,label\na,b,1\na,c,0\na,b,0\n", r"repeated trial: line 4 \(a b\)"),
+        ("model,test,label\na,b,1\na,c,0\na,b,0\n", r"repeated trial:\s+lines 2, 4 \(a b\)"),
         ('model,test,label\na,"b,1\na,c,0\n', "unclosed quote: line 2"),
         ("1 a b\n#N/A a c\n0 a d\n", r"unknown label: line 2 \(#N/A\)"),
         ("model,test,label,Label\na,b,1,0\n", "'label' stands twice"),

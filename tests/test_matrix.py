@@ -73,6 +73,7 @@ def assert_close(found, expected):
 def small_pieces(monkeypatch):
     monkeypatch.setattr(matrix, "PANEL_TILES", 1)
     monkeypatch.setattr(counting, "TASKS_WANTED", 2)
+    monkeypatch.setattr(counting, "TRIALS_PER_TARGET", 1)
     monkeypatch.setattr(counting, "SORTED_AT_LEAST", 5000)
     monkeypatch.setattr(tallies, "CORNERS_AT_ONCE", 7)
 

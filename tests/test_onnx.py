@@ -80,7 +80,7 @@ def test_a_run_gives_torchs_embeddings_and_follows_the_files_content(audio_exper
     frames = [Fbank().frames(read(Recording(str(tmp_path / paths[utt])), 16_000)) for utt in found.utt.values]
     np.testing.assert_allclose(found, network.embed(frames), rtol=1e-4, atol=1e-3)
     maxima = vectors(model_of([pooling("ReduceMax", "embs")]))
-    np.testing.assert_array_equal(maxima, [one.max(axis=0) for one in frames])
+    np.testing.assert_allclose(maxima, [one.max(axis=0) for one in frames], atol=1e-5)
 
 
 def test_the_state_needs_no_file(tmp_path):

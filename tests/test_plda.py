@@ -73,7 +73,7 @@ def test_tiles_and_gathers_agree_over_many_panels(tmp_path, monkeypatch):
     protocol = Embeddings(tmp_path, models=530, density=0.002, dimension=4)
     monkeypatch.setattr(scoring, "PANEL_BYTES", 1)
     gathered = protocol.run({"s": {"model": "plda"}}).scores("s")
-    monkeypatch.setattr(scoring, "DENSE_SHARE", 0)
+    monkeypatch.setattr("evalframe.engine.parts.DENSE_SHARE", 0)
     np.testing.assert_allclose(protocol.run({"s": {"model": "plda"}}).scores("s"), gathered, **TOLERANCE)
 
 

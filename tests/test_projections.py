@@ -11,11 +11,10 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 import evalframe
 from evalframe.engine import pools
 from evalframe.errors import InputError
-from evalframe.formats import kaldi
 from evalframe.stage import Batch
 from evalframe.vectors.projections import Lda
 from tests.back_ends import Embeddings, needs_kaldi
-from tests.protocols import write_table
+from tests.protocols import vectors_of, write_table
 
 
 def cosine_systems(**transforms):
@@ -181,12 +180,17 @@ def test_supervectors_can_be_centred_but_have_no_covariance(tmp_path):
 
 
 def test_centred_cosine_on_real_x_vectors(tmp_path, real_data):
-    archives = sorted((real_data / "lists/vivos-xvectors").glob("xvector.*.ark"))
-    speakers = {utt: utt.split("-")[0] for archive in archives for utt, _ in kaldi.index(archive)}
+    listing = real_data / "lists/vivos-xvectors/xvector.scp"
+    speakers = {utt: utt.split("-")[0] for utt in vectors_of(listing)}
     pairs = ((one, other, int(speakers[one] == speakers[other])) for one, other in combinations(speakers, 2))
     write_table(tmp_path / "trials", "model test label", pairs)
-    write_table(tmp_path / "background", "utt", zip(speakers))
-    system = {"vectors": {"kind": "file", "path": archives}, "transforms": ["center"], "model": "cosine"}
-    experiment = {"protocol": {name: tmp_path / name for name in ("trials", "background")}, "systems": {"s": system}}
+    write_table(tmp_path / "utts", "utt speaker", speakers.items())
+    experiment = {
+        "protocol": {"background": tmp_path / "utts"},
+        "sets": {"list": {"trials": tmp_path / "trials"}, "all": {"trials": "all", "tests": tmp_path / "utts"}},
+        "systems": {"s": {"vectors": {"kind": "file", "path": listing}, "transforms": ["center"], "model": "cosine"}},
+    }
     run = evalframe.run(experiment, out=tmp_path / "out", report=False, progress=False)
-    assert run.figures("s")["eer"] == pytest.approx(0.116038, abs=1e-6)  # from a plain NumPy and SciPy script
+    for name, trials in (("list", 288_420), ("all", 2 * 288_420)):
+        assert run.figures("s", name)["trials"] == trials
+        assert run.figures("s", name)["eer"] == pytest.approx(0.116038, abs=1e-6)  # from a plain NumPy and SciPy script

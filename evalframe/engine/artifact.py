@@ -112,9 +112,11 @@ class Artifact:
     def take(self, name: str, rows: np.ndarray) -> np.ndarray:
         """The given rows of a table array."""
         block_of, within = np.divmod(rows, self.block_rows)
+        if len(rows) == self.block_rows and block_of[0] == block_of[-1] and isinstance(_as_slice(rows), slice):
+            return self.read(name, [int(block_of[0])])  # a whole block is seldom asked for again soon
         taken = self._empty(name, len(rows))
         for block, here in grouped(block_of):
-            taken[here] = self.shared(range(block, block + 1))[name][within[here]]
+            taken[_as_slice(here)] = self.shared(range(block, block + 1))[name][_as_slice(within[here])]
         return taken
 
     def _empty(self, name: str, rows: int) -> np.ndarray:
@@ -135,8 +137,7 @@ class Artifact:
             return data.tobytes()
 
         metadata, chunks = content(f"{folder}/zarr.json"), sum(path.startswith(f"{folder}/c/") for path in objects)
-        parts = (decode_ids(metadata, number, content(f"{folder}/c/{number}")) for number in range(chunks))
-        return pl.concat([pl.Series(part, dtype=pl.String) for part in parts], rechunk=True)
+        return decode_ids(metadata, (content(f"{folder}/c/{number}") for number in range(chunks)))
 
     def _read_into(self, target: np.ndarray, path: str, stored: dict[str, int]) -> None:
         try:
@@ -146,6 +147,11 @@ class Artifact:
             raise Damaged(self.folder) from None
         if size != len(target) or crc(target) != stored["crc32c"]:
             raise Damaged(self.folder)
+
+
+def _as_slice(places: np.ndarray) -> np.ndarray | slice:
+    """A slice, if the places are consecutive, saves a copy."""
+    return slice(places[0], places[-1] + 1) if (np.diff(places) == 1).all() else places
 
 
 def grouped(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

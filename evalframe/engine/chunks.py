@@ -6,7 +6,7 @@ A chunk is the array's little-endian bytes followed by their CRC-32C, which are 
 
 import json
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -60,31 +60,34 @@ def zarr_objects(arrays: Mapping[str, ArraySpec], ids: Ids) -> dict[str, bytes]:
             fill_value=fill,
             dimension_names=spec.dimensions,
         )
+    id_chunks = {}
     for name, values in ids.items():
-        coordinate = group.create_array(
-            name,
-            shape=(len(values),),
-            chunks=(min(len(values), IDS_PER_CHUNK),),
-            dtype=str,
-            compressors=checksum,
-            dimension_names=[name],
-        ).with_config({"write_empty_chunks": True})
-        for start in range(0, len(values), IDS_PER_CHUNK):
-            chunk = slice(start, start + IDS_PER_CHUNK)
-            coordinate[chunk] = np.array(list(values[chunk]), np.dtypes.StringDType())
+        size = min(len(values), IDS_PER_CHUNK)
+        group.create_array(
+            name, shape=(len(values),), chunks=(size,), dtype=str, compressors=checksum, dimension_names=[name]
+        )
+        for number, start in enumerate(range(0, len(values), IDS_PER_CHUNK)):
+            id_chunks[f"{name}/{chunk_name(number, 1)}"] = _encoded_ids(pl.Series(values[start : start + size]), size)
     if ids:
         # xarray wants it, though the format does not define it. catch_warnings is not safe among threads.
         warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
         zarr.consolidate_metadata(objects)
-    return {path: buffer.to_bytes() for path, buffer in objects.items()}
+    return {path: buffer.to_bytes() for path, buffer in objects.items()} | id_chunks
 
 
-def decode_ids(metadata: bytes, number: int, chunk: bytes) -> list[str]:
-    import zarr
-    from zarr.buffer.cpu import Buffer
+def _encoded_ids(ids: pl.Series, size: int) -> bytes:
+    """Zarr's `vlen-utf8` codec. Through zarr itself, the ids would be converted twice more."""
+    from numcodecs import VLenUTF8
 
-    array = zarr.open_array({"zarr.json": Buffer.from_bytes(metadata), f"c/{number}": Buffer.from_bytes(chunk)})
-    return array.blocks[number].tolist()  # type: ignore[union-attr]
+    payload = bytes(VLenUTF8().encode(ids.extend_constant("", size - len(ids)).to_numpy()))
+    return payload + crc(payload).to_bytes(CRC_BYTES, "little")
+
+
+def decode_ids(metadata: bytes, chunks: Iterable[bytes]) -> pl.Series:
+    from numcodecs import VLenUTF8
+
+    parts = (pl.Series(VLenUTF8().decode(chunk[:-CRC_BYTES]).tolist(), dtype=pl.String) for chunk in chunks)
+    return pl.concat(parts, rechunk=True).head(json.loads(metadata)["shape"][0])
 
 
 def seal(content: Any) -> bytes:

@@ -14,6 +14,7 @@ from evalframe.engine.artifact import Artifact, grouped
 from evalframe.engine.matrix import Layout, MatrixSet
 from evalframe.engine.scratch import Held
 from evalframe.engine.shapes import Engine
+from evalframe.engine.store import Grid
 from evalframe.formats.declarations import NONTARGET
 from evalframe.metrics.curves import plot_thresholds
 from evalframe.metrics.figures import Findings, Sums, log_loss
@@ -26,6 +27,7 @@ from evalframe.stage import Arrays, added
 
 PANELS_PER_TASK = 32
 TASKS_WANTED = 16
+TRIALS_PER_TARGET = 25  # in a task, which returns counts for every target: sending them must cost less than counting
 SORTED_AT_LEAST = 1 << 20
 SAMPLED = 1 << 16
 
@@ -49,7 +51,7 @@ def count_matrix(engine: Engine, scores: Artifact, stored: MatrixSet, breakdown:
             {f"view {at}": np.unique(one.score) for at, one in enumerate(ranked)}
             | {name: one for side, own in sides.items() for name, one in own.for_counting(side).items()}
         )
-        runs = _runs(range(layout.panels.count))
+        runs = _runs(range(layout.panels.count), -(-TRIALS_PER_TARGET * len(score) // layout.panels.size))
         calls = [partial(_count, scores, layout, views, corners, cllr, some) for some in runs]
         counted = engine.fold("counting", calls, partial(added, joined=["extremes"]))
     per_id = {
@@ -65,9 +67,9 @@ def count_matrix(engine: Engine, scores: Artifact, stored: MatrixSet, breakdown:
     return Findings(Sums(counts, loss, None), thresholds, conditions, summaries, per_id, is_constant)
 
 
-def _runs(blocks: Sequence[int]) -> list[Sequence[int]]:
-    step = int(np.clip(len(blocks) // TASKS_WANTED, 1, PANELS_PER_TASK))
-    return [blocks[start : start + step] for start in range(0, len(blocks), step)]
+def _runs(blocks: Sequence[int], fewest: int = 1) -> list[Sequence[int]]:
+    step = max(min(-(-len(blocks) // TASKS_WANTED), PANELS_PER_TASK), fewest)
+    return [blocks[own] for own in Grid.even("panel", len(blocks), step).slices()]
 
 
 def _targets(scores: Artifact, layout: Layout, blocks: Sequence[int], of_so_many: int) -> Arrays:
@@ -137,9 +139,9 @@ def _count(
     counted |= {"loss": np.zeros(cells), "extremes": np.empty(0, np.float32)}
     takers = defaultdict(list)
     for at, view in enumerate(views):
-        dtype = np.int64 if view.weights is None else np.float64
+        dtype = np.min_scalar_type(layout["counts"].sum()) if view.weights is None else np.float64
         counted[f"view {at}"] = np.zeros((2, len(corners.view(f"view {at}"))), dtype)
-        counted[f"thresholds {at}"] = np.zeros(len(view.thresholds), dtype)
+        counted[f"thresholds {at}"] = np.zeros(len(view.thresholds), np.int64 if view.weights is None else dtype)
         for place, cell in enumerate(view.cells.tolist()):
             takers[cell].append((at, None if view.weights is None else view.weights[0, place]))
 

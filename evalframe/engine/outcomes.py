@@ -8,6 +8,7 @@ import numpy as np
 
 from evalframe.engine import fusing
 from evalframe.engine.artifact import Artifact
+from evalframe.engine.listed import StoredList
 from evalframe.engine.matrix import MatrixSet
 from evalframe.engine.shapes import Engine, Facts
 from evalframe.engine.trials import StoredSet, StoredTrials
@@ -52,11 +53,7 @@ class SetOutcome:
         """Which of the stored models and tests have a trial in this set."""
         if isinstance(self.stored, MatrixSet):
             return {side: self.stored.layout[f"{side}_counts"].sum(axis=1) > 0 for side in SIDES}
-        sizes, listing = vars(self.trials.keying), self.stored.listing
-        if self.stored.trials == self.trials.pairs.rows:
-            return {side: np.ones(sizes[f"{side}s"], bool) for side in SIDES}
-        parts = [partial(_present, self.trials.pairs, listing, sizes, block) for block in range(listing.block_count)]
-        return self.engine.fold("ids", parts, _larger)
+        return StoredList(self.engine, self.trials, self.stored).present
 
     @cached_property
     def units(self) -> tuple[Units, dict[str, Any]]:
@@ -77,11 +74,6 @@ def _target_partners(pairs: Artifact, labels: Artifact, sizes: dict[str, int], b
         partners[side] = np.full(sizes[f"{side}s"], -1, np.int32)
         np.maximum.at(partners[side], pairs.read(side, [block])[is_target], pairs.read(other, [block])[is_target])
     return partners
-
-
-def _present(pairs: Artifact, listing: Artifact, sizes: dict[str, int], block: int) -> Arrays:
-    listed = listing.read("line", [block]) > 0
-    return {side: np.bincount(pairs.read(side, [block])[listed], minlength=sizes[f"{side}s"]) > 0 for side in SIDES}
 
 
 def _larger(first: Arrays, second: Arrays) -> Arrays:

@@ -20,7 +20,7 @@ from evalframe.engine.store import Block, Grid
 from evalframe.errors import InputError, UnusableUtterance
 from evalframe.experiment import System
 from evalframe.formats.audio import Recording, read
-from evalframe.formats.numbering import places
+from evalframe.formats.numbering import Lookup
 from evalframe.plan.sources import AudioSource, Source, VectorSource
 from evalframe.stage import Batch, Extractor, FrameMap, FrontEnd, Trained, UtteranceStage
 
@@ -87,15 +87,15 @@ class Pools:
     def __init__(self, engine: Engine, system: System, source: Source, lists: Iterable[pl.Series]) -> None:
         self._engine, self._system, self._source = engine, system, source
         self._pools: list[pl.Series] = []
-        self._utts = pl.Series("utt", [], pl.String)
+        self._known = Lookup.of(pl.Series("utt", [], pl.String))
         for utts in lists:
-            new = utts.unique().sort().alias("utt")
-            new = new.filter(source.holds(new) & ~new.is_in(self._utts.implode()).to_numpy())
+            new = utts.filter(self._known.places(utts) < 0).unique().sort().alias("utt")
+            new = new.filter(source.holds(new))
             if isinstance(system.extractor, Extractor) and system.extractor.shuffled:
                 new = new.gather(np.argsort([zlib.crc32(utt.encode()) for utt in new], kind="stable"))
             if len(new):
                 self._pools.append(new)
-                self._utts = pl.concat([self._utts, new], rechunk=True)
+                self._known = Lookup.of(pl.concat(self._pools))
         self._starts = np.cumsum([0, *map(len, self._pools)])
         self._loaded: Stored = {}
 
@@ -119,7 +119,7 @@ class Pools:
         return Recipe("features", [front_end, identity], grid, blocks, {"utt": utts})
 
     def select(self, stored: Stored, utts: pl.Series) -> Selected:
-        found = places(utts, self._utts).astype(np.int64)
+        found = self._known.places(utts).astype(np.int64)
         pool = self._starts.searchsorted(found, side="right") - 1
         return Selected(stored, pool, found - self._starts[pool])
 
@@ -137,7 +137,7 @@ class Pools:
                 f"{memory / 1e9:.1f} GB. Give workers more memory, or choose a smaller size."
             )
         wanted = {}
-        for pool, here in grouped((selected := self.select({}, needed.unique())).pool):
+        for pool, here in grouped((selected := self.select({}, needed)).pool):
             wanted[pool] = np.full(len(self._pools[pool]), others_too)
             wanted[pool][selected.row[here]] = True
         frames: Stored = {pool: self._loaded[pool] for pool in wanted}

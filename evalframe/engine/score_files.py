@@ -12,7 +12,7 @@ from evalframe.engine.join import Found, Keying, align, sort_into_runs
 from evalframe.engine.parsing import ids_of, parse
 from evalframe.engine.scratch import Held, HeldLookups, Scratch, Slices
 from evalframe.engine.shapes import Engine, Facts
-from evalframe.engine.trials import UNUSED, VERSION, StoredSet, StoredTrials, describe_found, refuse_repeats
+from evalframe.engine.trials import UNUSED, VERSION, StoredSet, StoredTrials, describe_found, describe_repeats
 from evalframe.errors import InputError, Problems, counted
 from evalframe.formats.declarations import TARGET
 from evalframe.formats.ids import Matching, loose_advice, match_ids, refuse_collisions
@@ -65,8 +65,8 @@ def _join(engine: Engine, trials: StoredTrials, stored: StoredSet, key: Key, fil
         found = {name: sum((one[name] for one in faults), Found()) for name in faults[0]}
 
         problems, path = Problems(), file.file.path
-        with problems.caught():
-            refuse_repeats(trials, file.file, found["repeated"])
+        if repeats := describe_repeats(trials, file.file, found["repeated"]):
+            problems.add(repeats)
         missing = found["missing"]
         # The last score of a file that was cut off may have lost digits, so such a file is never used.
         is_cut_off = bool(missing.count) and file.file.ends_mid_line()

@@ -1,16 +1,18 @@
 """Scoring stored models against stored tests, by tiles or pair by pair."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-from cachetools import LRUCache
 
-from evalframe.engine.artifact import CACHE_BYTES, Artifact, cached_per_process, grouped
+from evalframe.engine.artifact import Artifact, grouped
 from evalframe.engine.enrolment import StoredBackground
 from evalframe.engine.frames import LazyFrames
 from evalframe.engine.join import TILE
 from evalframe.engine.pools import Selected
+from evalframe.engine.shapes import Engine, Recipe
+from evalframe.engine.store import Block, Grid
 from evalframe.models.background import Background
 from evalframe.stage import Arrays, Model
 
@@ -37,10 +39,9 @@ class Scorer:
         tests: Any
         if isinstance(self.tests, Selected):
             tests = LazyFrames(*vars(self.tests[test_start : test_start + size]).values())
-        elif type(self.model).prepare is Model.prepare:
-            tests = _test_panel(self.tests, test_start, size)
         else:
-            tests = _prepared(self.model, self.background, self.tests, test_start, size)
+            arrays, offset = self.tests.span(test_start, test_start + size)
+            tests = arrays["vectors"][offset : offset + size]
         return models, tests, self.background.open(self.model)
 
     def tile(self, model_start: int, test_start: int) -> np.ndarray:
@@ -63,13 +64,16 @@ class Scorer:
         return scores
 
 
-def _test_panel(tests: Artifact, start: int, size: int) -> np.ndarray:
-    arrays, offset = tests.span(start, start + size)
-    return arrays["vectors"][offset : offset + size]
+def prepared(engine: Engine, model: Model, background: StoredBackground, tests: Artifact) -> Artifact:
+    """The test vectors in the form that the model scores."""
+    if type(model).prepare is Model.prepare:
+        return tests
+    blocks = [partial(_prepared_block, model, background, tests, block) for block in range(tests.block_count)]
+    return engine.map(
+        Recipe("prepared", [model, background, tests], Grid("utt", tests.rows, tests.block_rows), blocks)
+    )[0]
 
 
-@cached_per_process(
-    LRUCache(CACHE_BYTES, lambda panel: min(panel.nbytes, CACHE_BYTES)), key=lambda model, *rest: (repr(model), *rest)
-)
-def _prepared(model: Model, background: StoredBackground, tests: Artifact, start: int, size: int) -> np.ndarray:
-    return model.prepare(_test_panel(tests, start, size), background.open(model))
+def _prepared_block(model: Model, background: StoredBackground, tests: Artifact, block: int) -> Block:
+    with np.errstate(all="ignore"):
+        return Block({"vectors": model.prepare(tests.read("vectors", [block]), background.open(model))})

@@ -33,12 +33,11 @@ from evalframe.engine.chunks import (
     zarr_objects,
 )
 from evalframe.errors import InputError
-from evalframe.formats.files import replacing
+from evalframe.formats.files import STORE_MARKER, replacing
 from evalframe.settings import Settings
 from evalframe.stage import Arrays
 
 FORMAT = 1
-MARKER = "evalframe-store.json"
 RECORD = "record.json"
 METADATA = "metadata"
 
@@ -74,10 +73,10 @@ def open_store(location: str | Path) -> Path:
         raise InputError(f"The store must be a folder that every worker sees, not {location}.")
     root = Path(str(location).removeprefix("file://")).expanduser().resolve()
     try:
-        if not (root / MARKER).exists():
-            with replacing(root / MARKER) as marker:
+        if not (root / STORE_MARKER).exists():
+            with replacing(root / STORE_MARKER) as marker:
                 marker.write_text(json.dumps({"format": FORMAT}))
-        found = json.loads((root / MARKER).read_text())["format"]
+        found = json.loads((root / STORE_MARKER).read_text())["format"]
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"Cannot use {root} as the store: {error}.") from error
     if found != FORMAT:

@@ -13,6 +13,8 @@ from evalframe.engine.store import Block
 from evalframe.errors import InputError, some_of
 from evalframe.stage import Adaptable, Batch, Trained, Transform, run_means
 
+ROWS_AT_ONCE = 512  # short vectors then stay in the processor's cache from one transform to the next
+
 Step = tuple[Transform, Artifact]
 
 
@@ -83,13 +85,17 @@ def _whole_classes(classes: np.ndarray, size: int) -> Iterator[np.ndarray]:
 
 
 def _transformed(utts: pl.Series, vectors: np.ndarray, steps: Sequence[Step]) -> np.ndarray:
-    for transform, state in steps:
-        with np.errstate(all="ignore"):
-            vectors = transform.apply(working_state(transform, state), vectors).astype(np.float32, copy=False)
-        if not np.isfinite(vectors).all():
-            names = some_of(utts.to_list(), ~np.isfinite(vectors).all(axis=1))
-            raise InputError(f"The transform '{transform.kind}' gave non-finite vectors for: {names}.")
-    return vectors
+    states, slabs = [(transform, working_state(transform, state)) for transform, state in steps], []
+    for start in range(0, len(vectors) if steps else 0, ROWS_AT_ONCE):
+        slab = vectors[start : start + ROWS_AT_ONCE]
+        for transform, state in states:
+            with np.errstate(all="ignore"):
+                slab = transform.apply(state, slab).astype(np.float32, copy=False)
+            if not np.isfinite(slab).all():
+                names = some_of(utts.slice(start, len(slab)).to_list(), ~np.isfinite(slab).all(axis=1))
+                raise InputError(f"The transform '{transform.kind}' gave non-finite vectors for: {names}.")
+        slabs.append(slab)
+    return np.concatenate(slabs) if steps else vectors
 
 
 def _batch(utts: pl.Series, selected: Selected, steps: Sequence[Step], classes: np.ndarray | None) -> Batch:

@@ -10,7 +10,7 @@ from evalframe.engine.artifact import Artifact
 from evalframe.engine.enrolment import StoredBackground, enroll, prepare_background, same_speaker
 from evalframe.engine.parts import Part, score_parts
 from evalframe.engine.pools import Pools
-from evalframe.engine.scoring import Scorer
+from evalframe.engine.scoring import Scorer, prepared
 from evalframe.engine.shapes import Engine
 from evalframe.engine.tables import Tables
 from evalframe.engine.trials import StoredTrials
@@ -133,7 +133,10 @@ class _System:
         if self._model.reads_frames:
             return Scorer(self._model, models, self._tables.frames(self._utts[role]), self._background)
         as_means = role == "z_cohort" and isinstance(self._norm, SNorm)
-        return Scorer(self._model, models, self._means(role) if as_means else self.vectors[role], self._background)
+        tests = prepared(
+            self._engine, self._model, self._background, self._means(role) if as_means else self.vectors[role]
+        )
+        return Scorer(self._model, models, tests, self._background)
 
     def statistics(self, models: pl.Series) -> dict[str, Artifact]:
         engine, norm, statistics = self._engine, self._norm, {}

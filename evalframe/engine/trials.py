@@ -4,6 +4,7 @@ Sets that are scored together share their pairs, and each has its own labels.
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -16,7 +17,7 @@ from evalframe.engine.parsing import Parsed, ids_of, parse, split_values
 from evalframe.engine.scratch import Held, Scratch, Slices, collect, pieces_of
 from evalframe.engine.shapes import Engine, Facts
 from evalframe.engine.store import Grid
-from evalframe.errors import InputError, counted, some
+from evalframe.errors import InputError, Problems, counted, some
 from evalframe.formats.declarations import NONTARGET, TARGET
 from evalframe.formats.ids import gather_found, refuse_collisions
 from evalframe.formats.numbering import factorize
@@ -43,6 +44,7 @@ class StoredSet:
     targets: int
     left_out: Mapping[str, int]
     own_scores: Artifact | None = None
+    repeats: str | None = None  # what to say if the list has a trial twice
 
     @cached_property
     def cells(self) -> pl.DataFrame:
@@ -78,8 +80,13 @@ class StoredTrials(StoredPairs):
     sets: Mapping[str | None, StoredSet]
 
 
-def store_trials(engine: Engine, keys: Mapping[str | None, Key], by_name: bool) -> StoredTrials:
-    """Unless ids must be numbered `by_name`, millions of them are not: sorting them would take longer than all else."""
+def store_trials(
+    engine: Engine, keys: Mapping[str | None, Key], by_name: bool, problems: Problems | None = None
+) -> StoredTrials:
+    """Unless ids must be numbered `by_name`, millions of them are not: sorting them would take longer than all else.
+
+    Repeated trials are refused, or noted in `problems` so that further faults can be found.
+    """
     facts = engine.remembered(
         "lists",
         [VERSION, pl.__version__, list(keys.values()), by_name],
@@ -90,6 +97,9 @@ def store_trials(engine: Engine, keys: Mapping[str | None, Key], by_name: bool) 
         sets[name] = StoredSet(
             **{key.partition(".")[2]: one for key, one in facts.items() if key.startswith(f"{number}.")}
         )
+    if repeats := [one.repeats for one in sets.values() if one.repeats]:
+        with problems.caught() if problems else nullcontext():
+            raise InputError(*repeats)
     return StoredTrials(facts["pairs"], Keying(*facts["keying"]), facts["first_keys"], sets)
 
 
@@ -98,7 +108,7 @@ def _store(engine: Engine, keys: Sequence[Key], by_name: bool) -> Facts:
         with engine.scratch() as first_scratch:
             files = [parse(engine, first_scratch, key) for key in keys]
             for key, parsed in zip(keys, files, strict=True):
-                key.refuse_empty(parsed.rows)
+                key.refuse_empty(parsed.rows, parsed.left_out.get("unusable", 0))
             ids, numbers = _number_ids(files, by_name)
             variants = files[0].lines_before[-1] + 2 if keys[0].file.anonymous else len(ids.get("variant_id", [0]))
             if "variant_id" in ids:
@@ -187,7 +197,6 @@ def _store_set(
     pieces = enumerate(runs.cut_at(trials.first_keys))
     calls = [partial(_set_block, scratch, trials.pairs, trials.keying, runs.columns, *piece) for piece in pieces]
     blocks, repeats, targets = zip(*engine.each("labels", calls), strict=True)
-    refuse_repeats(trials, key.file, sum(repeats, Found()))
 
     def kept(kind: str, names: Sequence[str], ids: Mapping[str, pl.Series]) -> Artifact:
         return engine.keep(kind, trials.grid, blocks, [name for name in names if name in blocks[0]], ids)
@@ -197,7 +206,15 @@ def _store_set(
         kept("listing", ["line", "record"], details["record"]),
     )
     own_scores = kept("scores", ["score", "decision"], {}) if key.has_scores else None
-    return StoredSet(labels, listing, runs.rows, sum(targets), left_out, own_scores)
+    return StoredSet(
+        labels,
+        listing,
+        runs.rows,
+        sum(targets),
+        left_out,
+        own_scores,
+        describe_repeats(trials, key.file, sum(repeats, Found())),
+    )
 
 
 def _set_block(
@@ -219,12 +236,11 @@ def describe_found(trials: StoredPairs, found: Found, whose: str = "") -> str:
     return "\n  " + some(shown, found.count, "\n  ") + "\n "
 
 
-def refuse_repeats(trials: StoredPairs, file: TrialFile, repeats: Found) -> None:
-    if repeats.count:
-        advice = file.repeats_advice([lines for _, lines in repeats.examples])
-        raise InputError(
-            f"{file.path}: {counted(repeats.count, 'repeated trial')}:{describe_found(trials, repeats)} {advice}"
-        )
+def describe_repeats(trials: StoredPairs, file: TrialFile, repeats: Found) -> str | None:
+    if not repeats.count:
+        return None
+    advice = file.repeats_advice([lines for _, lines in repeats.examples])
+    return f"{file.path}: {counted(repeats.count, 'repeated trial')}:{describe_found(trials, repeats)} {advice}"
 
 
 def name_trials(pairs: Artifact, at: np.ndarray) -> list[str]:

@@ -5,6 +5,7 @@ import hashlib
 import tomllib
 import zlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -15,6 +16,8 @@ from uuid import uuid4
 from evalframe.errors import InputError
 
 GZIP_MAGIC = b"\x1f\x8b"
+HASHED_AT_ONCE, HASHING_THREADS = 32 << 20, 4
+STORE_MARKER = "evalframe-store.json"
 HEAD_BYTES = 1 << 18
 BLOCK_BYTES = 30 << 20  # glibc reuses buffers below 32 MB, and maps larger ones afresh
 MEMORY_PER_BLOCK_BYTE = 64  # short lines grow tenfold as cells, and the libraries need their share
@@ -102,9 +105,22 @@ class Content:
 
 
 @lru_cache(maxsize=256)
-def _digest(path: Path, *state: int) -> str:
+def _digest(path: Path, size: int, *times: int) -> str:
+    """A long file's is that of its pieces' digests, which several threads take."""
+    if size <= HASHED_AT_ONCE:
+        return _piece_digest(path, 0)
+    with ThreadPoolExecutor(HASHING_THREADS) as pool:
+        pieces = pool.map(partial(_piece_digest, path), range(0, size, HASHED_AT_ONCE))
+        return hashlib.sha256("".join(pieces).encode()).hexdigest()
+
+
+def _piece_digest(path: Path, start: int) -> str:
+    digest, buffer = hashlib.sha256(), memoryview(bytearray(HASHED_AT_ONCE >> 7))
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        file.seek(start)
+        while file.tell() < start + HASHED_AT_ONCE and (count := file.readinto(buffer)):
+            digest.update(buffer[:count])
+    return digest.hexdigest()
 
 
 @contextmanager

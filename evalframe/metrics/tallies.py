@@ -38,7 +38,8 @@ def tallied_summary(view: View, targets: Ranked, tally: np.ndarray, reached: np.
 
 
 def _with_tally(roc: Roc, tally: np.ndarray) -> Roc:
-    return replace(roc, reached=tally[0], above=tally[0] - tally[1])
+    reached, tied = tally if tally.dtype.kind == "f" else tally.astype(np.int64)
+    return replace(roc, reached=reached, above=reached - tied)
 
 
 def group_keys(group: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -62,4 +63,4 @@ def tallied_groups(target_keys: np.ndarray, tally: np.ndarray, counts: np.ndarra
     own = tally[:, ~is_end]
     own[0] -= tally[0, is_end][corners[~is_end] >> GROUP_BITS]
     targets = Ranked.of(target_keys)
-    return _with_tally(Roc.of(targets, Ranked(target_keys[:0])), own.astype(np.int64)).in_groups(targets, counts)
+    return _with_tally(Roc.of(targets, Ranked(target_keys[:0])), own).in_groups(targets, counts)

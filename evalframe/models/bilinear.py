@@ -18,5 +18,5 @@ def score_pairs(models: Arrays, tests: np.ndarray, model_rows: np.ndarray, test_
     step = max(GATHER_VALUES // tests.shape[1], 1)
     for start in range(0, len(scores), step):
         some = slice(start, start + step)
-        scores[some] += np.vecdot(models["weights"][model_rows[some]], tests[test_rows[some]])
+        scores[some] += np.vecdot(models["weights"].take(model_rows[some], axis=0), tests.take(test_rows[some], axis=0))
     return scores

@@ -89,12 +89,9 @@ class Plda(Averaging, scatter.LearnsSpeakers, Adaptable, Importable):
 
     def prepare(self, tests: np.ndarray, background: Background) -> np.ndarray:
         model = TwoCovariance(**background.state)
-        squares = two_covariance.square_terms(model, ONE_UTTERANCE)
-        step, prepared = max(bilinear.GATHER_VALUES // tests.shape[1], 256), []
-        for start in range(0, len(tests), step):  # a whole panel in float64 would take several times its memory
-            projected = self._project(model, tests[start : start + step], ONE_UTTERANCE)
-            prepared.append(_with_column(projected, np.vecdot(projected * squares, projected)))
-        return np.concatenate(prepared)
+        projected = self._project(model, tests, ONE_UTTERANCE)
+        squares = np.square(projected) @ two_covariance.square_terms(model, ONE_UTTERANCE)[0]
+        return _with_column(projected, squares)
 
     def score(self, models: Arrays, tests: np.ndarray, background: Background) -> np.ndarray:
         scores = bilinear.score_tile(models, tests)

@@ -84,7 +84,7 @@ def find_warnings(plan: Plan) -> list[str]:
 
 
 def _leaks(group: Group, job: Job) -> Iterator[str]:
-    enrolment, tests = job.lists["enroll"], pl.concat(one.tests for one in group.sets)
+    enrolment, tests = job.lists["enroll"], pl.concat(one.trials.tests for one in group.sets)
     # Where no speaker is given, as in Kaldi's spk2utt, a model is usually named after its speaker.
     speakers = [enrolment["speaker"].fill_null(enrolment["model"])]
     speakers += [one.ids["test"]["speaker"] for one in group.sets if isinstance(one, FullSet)]
@@ -102,17 +102,10 @@ def _leaks(group: Group, job: Job) -> Iterator[str]:
                 name = "cohort" if role.endswith("cohort") else role if own_list else "background"
                 yield f"The {name} list holds {counted(len(shared), noun)}, which biases the result: {some(shared)}."
                 break
-    listed = [one.table.select("model", "test") for one in group.sets if not isinstance(one, FullSet)]
-    if not listed:
-        return
-    pairs, enrolled = pl.concat(listed), enrolment.select("model", test="utt")
-    if (enrolled["model"] == enrolled["test"]).all():  # far cheaper than the join
-        own = pairs.filter(pl.col("model") == pl.col("test")).unique()
-    else:
-        own = pairs.join(enrolled, on=["model", "test"], how="semi").unique()
-    if len(own):
-        shown = [" ".join(pair) for pair in own.sort("model", "test").head(99).iter_rows()]
-        yield f"In {counted(len(own), 'trial')} a model meets its own enrolment utterance: {some(shown, len(own))}."
+    for trial_set in group.sets:
+        count, shown = trial_set.trials.among(enrolment.select("model", test="utt"))
+        if count:
+            yield f"In {counted(count, 'trial')} a model meets its own enrolment utterance: {some(shown, count)}."
 
 
 def _sample_rates(job: Job) -> Iterator[str]:

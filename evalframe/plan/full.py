@@ -39,9 +39,26 @@ class AllPairs(TrialFile):
 
 @dataclass(frozen=True)
 class FullSet(TrialSet):
-    """`ids` has a table of id and speaker for each side, in sorted order."""
+    """`ids` has a table of id and speaker for each side, in sorted order. It is its own `Listed`."""
 
     ids: Mapping[str, pl.DataFrame] = field(default_factory=dict)
+    dropped: int = 0
+
+    @property
+    def trials(self) -> Self:
+        return self
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """Before `where` and the models' own utterances take any away."""
+        models, tests = (self.ids[side]["speaker"].value_counts() for side in SIDES)
+        both = models.join(tests, on="speaker")
+        targets = int((both["count"].cast(pl.Int64) * both["count_right"]).sum())
+        return len(self.models) * len(self.tests), targets, self.dropped
+
+    def among(self, pairs: pl.DataFrame) -> tuple[int, list[str]]:
+        """It is only asked about enrolment utterances, which a model never meets here."""
+        return 0, []
 
     @property
     def models(self) -> pl.Series:
@@ -96,11 +113,8 @@ class FullSet(TrialSet):
         return replace(self, ids=ids)
 
     def check_listed(self) -> None:
-        models, tests = (self.ids[side]["speaker"].value_counts() for side in SIDES)
-        both = models.join(tests, on="speaker")
-        targets = int((both["count"].cast(pl.Int64) * both["count_right"]).sum())
-        self.check_classes(len(self.models) * len(self.tests), targets, self.dropped)
-        if targets > MAX_TARGETS:
+        super().check_listed()
+        if (targets := self.sizes[1]) > MAX_TARGETS:
             raise InputError(
                 f"{self.title} has {targets:,} target trials, and the limit is {MAX_TARGETS:,}. "
                 "Take fewer recordings of each speaker."

@@ -1,6 +1,7 @@
 """What a run has to do: groups of trial sets, and each system's lists for each group."""
 
-from collections.abc import Iterator, Mapping
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ from evalframe.errors import InputError, counted, some
 from evalframe.experiment import Experiment, Protocol, System
 from evalframe.formats.trials import TrialFile
 from evalframe.plan.conditions import Breakdown
-from evalframe.plan.keys import Key, Selection, cell_name
+from evalframe.plan.keys import Key, Selection
 from evalframe.stage import Adaptable, Extractor, Trained
 
 if TYPE_CHECKING:
@@ -28,17 +29,39 @@ class Scored:
     file: Selection | None
 
 
+class Listed(typing.Protocol):
+    """What is known of a set's trials once they are read. Ids are distinct and sorted."""
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """The trials, the targets among them, and the trials dropped as unusable."""
+
+    @property
+    def models(self) -> pl.Series: ...
+
+    @property
+    def tests(self) -> pl.Series: ...
+
+    def tests_of(self, models: pl.Series) -> pl.Series:
+        """The tests that these models meet."""
+
+    def by_model(self, column: str) -> pl.DataFrame:
+        """Each `model` with each value, as `part`, that its trials have in a column."""
+
+    def among(self, pairs: pl.DataFrame) -> tuple[int, list[str]]:
+        """How many of these distinct pairs of `model` and `test` are trials, and the first few."""
+
+
 @dataclass(frozen=True)
 class TrialSet:
-    """Only if systems are to be trained is the list read here: `table` then has its model, test and label."""
+    """Only a set on which systems are to be trained is `listed`."""
 
     name: str | None
     protocol: Protocol
     key: Key
     breakdown: Breakdown
     scored: Mapping[str, Scored]
-    table: pl.DataFrame = field(default_factory=pl.DataFrame)
-    dropped: int = 0
+    listed: Listed | None = None
 
     @property
     def title(self) -> str:
@@ -56,27 +79,13 @@ class TrialSet:
     def files(self) -> list[TrialFile]:
         return [self.key.file, *(one.file.file for one in self.scored.values() if one.file)]
 
-    @cached_property
-    def _distinct(self) -> dict[str, pl.Series]:
-        return {side: self.table[side].unique() for side in ("model", "test")}
-
     @property
-    def models(self) -> pl.Series:
-        return self._distinct["model"]
-
-    @property
-    def tests(self) -> pl.Series:
-        return self._distinct["test"]
-
-    def tests_of(self, models: pl.Series) -> pl.Series:
-        return self.table.filter(pl.col("model").is_in(models.implode()))["test"].unique()
-
-    def by_model(self, column: str) -> pl.DataFrame:
-        """Each `model` with each value, as `part`, that its trials have in a column."""
-        return self.table.select("model", part=pl.col(cell_name(column)).cast(pl.String)).unique()
+    def trials(self) -> Listed:
+        assert self.listed
+        return self.listed
 
     def check_listed(self) -> None:
-        self.check_classes(len(self.table), int(self.table["label"].sum()), self.dropped)
+        self.check_classes(*self.trials.sizes)
 
     def systems_of(self, entry: str) -> list[str]:
         """The systems that an entry of the experiment stands for."""
@@ -93,15 +102,14 @@ class TrialSet:
             )
 
     def usable(self, models: pl.Series, unusable: pl.Series) -> Self:
-        """The set with only the trials of these models, less those of an unusable test."""
-        gone = {"model": ~pl.col("model").is_in(models.implode()), "test": pl.col("test").is_in(unusable.implode())}
-        table = self.table.filter(~gone["model"] & ~gone["test"])
-        ids = {
-            side: sorted([*self.key.unusable.get(side, ()), *self.table.filter(condition)[side].unique()])
-            for side, condition in gone.items()
+        """The set whose key takes only the trials of these models, less those of an unusable test."""
+        own_models, own_tests = self.trials.models, self.trials.tests
+        gone = {
+            "model": own_models.filter(~own_models.is_in(models.implode())),
+            "test": own_tests.filter(own_tests.is_in(unusable.implode())),
         }
-        key = replace(self.key, unusable=ids) if len(table) < len(self.table) else self.key
-        return replace(self, key=key, table=table, dropped=self.dropped + len(self.table) - len(table))
+        ids = {side: sorted({*self.key.unusable.get(side, ()), *own}) for side, own in gone.items()}
+        return replace(self, key=replace(self.key, unusable=ids)) if any(map(len, gone.values())) else self
 
 
 def training_lists(system: System) -> dict[str, tuple[Trained, Path | None]]:
@@ -155,18 +163,19 @@ class Group:
 
     sets: list[TrialSet]
     jobs: list[Job]
+    read_lists: Callable[[Sequence[TrialSet]], list[TrialSet]] = list  # for the sets, once their keys drop trials
 
     def utterance_lists(self, job: Job) -> Iterator[pl.Series]:
         """The utterances of each role, those least likely to change between runs first."""
         yield from (table["utt"] for role, table in job.lists.items() if role != "enroll")
         enrolment = job.lists["enroll"]
         for trial_set in self.sets:
-            yield enrolment.filter(pl.col("model").is_in(trial_set.models.implode()))["utt"]
-            yield trial_set.tests_of(enrolment["model"].unique()) if job.part else trial_set.tests
+            yield enrolment.filter(pl.col("model").is_in(trial_set.trials.models.implode()))["utt"]
+            yield trial_set.trials.tests_of(enrolment["model"].unique()) if job.part else trial_set.trials.tests
 
     def tests_of(self, job: Job) -> pl.Series:
         """The tests that a job's models meet."""
-        return pl.concat(one.tests_of(job.lists["enroll"]["model"].unique()) for one in self.sets).unique()
+        return pl.concat(one.trials.tests_of(job.lists["enroll"]["model"].unique()) for one in self.sets).unique()
 
     def without(self, unusable: pl.Series) -> Self:
         """The group without these utterances, nor the trials that any system could then not score."""
@@ -177,12 +186,14 @@ class Group:
         sets = self.sets
         for lists in usable:
             sets = [trial_set.usable(lists["enroll"]["model"], unusable) for trial_set in sets]
-        models = pl.concat([trial_set.models for trial_set in sets]).unique().implode()
+        if any(new.key is not old.key for new, old in zip(sets, self.sets, strict=True)):
+            sets = self.read_lists(sets)
+        models = pl.concat([trial_set.trials.models for trial_set in sets]).unique().implode()
         jobs = [
             replace(job, lists=lists | {"enroll": lists["enroll"].filter(pl.col("model").is_in(models))})
             for job, lists in zip(self.jobs, usable, strict=True)
         ]
-        return type(self)(sets, jobs)
+        return replace(self, sets=sets, jobs=jobs)
 
 
 @dataclass(frozen=True)

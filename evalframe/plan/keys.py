@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import polars as pl
 
-from evalframe.errors import InputError, suggestion
+from evalframe.errors import InputError, counted, suggestion
 from evalframe.formats.declarations import LABELS, LEFT_OUT
 from evalframe.formats.ids import Matching, with_side
 from evalframe.formats.meta import Meta
@@ -209,7 +209,12 @@ class Key(Selection):
             return table.select(with_side(table, "test")).to_series()
         return self._column(table, name)
 
-    def refuse_empty(self, rows: int) -> None:
+    def refuse_empty(self, rows: int, dropped: int = 0) -> None:
+        if dropped and not rows:
+            raise InputError(
+                f"{self.file.path} has no trials once {counted(dropped, 'trial')} are dropped. Do its ids match the "
+                "audio's or the vectors'?"
+            )
         if not rows:
             reason = f'where = "{self.where}" selects no trial of' if self.where else "There is no trial in"
             raise InputError(f"{reason} {self.file.path}.")

@@ -1,7 +1,6 @@
 """Read an experiment into a plan, and name every problem that shows before any work starts."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from evalframe.errors import Problems
 from evalframe.experiment import Experiment
@@ -10,24 +9,19 @@ from evalframe.plan.sets import read_set
 from evalframe.scores.fusion import Logistic
 
 
-def read_plan(experiment: Experiment, allow_commands: bool = False) -> Plan:
-    """The plan with nothing dropped yet, or InputError."""
-    problems, sets = Problems(), []
+def read_plan(experiment: Experiment, noted: Problems | None = None) -> Plan:
+    """The sets, with no trained system's lists yet. Problems are raised, unless they can be `noted`."""
+    problems, sets = noted or Problems(), []
     for name, protocol in experiment.trial_sets().items():
         with problems.caught():
             sets.append(read_set(experiment, name, protocol, problems))
     for name, fusion in experiment.fusions.items():
         teachers = [one for one in sets if isinstance(fusion, Logistic) and fusion.on in (None, one.name)]
         problems.add(*(f"{one.title} has no labels for {name} to learn from." for one in teachers if not one.labelled))
-    plan = Plan(experiment, [Group([one], []) for one in sets])
-    if experiment.trained:
-        from evalframe.plan.systems import with_trained_systems  # score files need none of its libraries
-
-        plan = with_trained_systems(plan, problems, allow_commands)
-    problems.raise_if_any()
-    return replace(
-        plan, warnings=list(dict.fromkeys([*(text for one in sets for text in _warnings(one)), *plan.warnings]))
-    )
+    if not noted:
+        problems.raise_if_any()
+    warnings = list(dict.fromkeys(text for one in sets for text in _warnings(one)))
+    return Plan(experiment, [Group([one], []) for one in sets], warnings)
 
 
 def _warnings(trial_set: TrialSet) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """The lists of the systems that evalframe trains, with every problem in them."""
 
-from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,31 +9,27 @@ import polars as pl
 
 from evalframe.errors import InputError, Problems, counted, some
 from evalframe.experiment import Lists, Protocol, System
-from evalframe.formats.ids import Matching, loose_advice, match_ids, refuse_collisions, with_side
-from evalframe.formats.lists import read_enrolment, read_utterances, without_repeats
+from evalframe.formats.ids import Matching, loose_advice, match_ids, refuse_collisions
+from evalframe.formats.lists import read_enrolment, read_utterances
 from evalframe.formats.meta import Meta, describing
-from evalframe.formats.tables import LINE
 from evalframe.plan.checks import DROP_REMEDY, check_sizes, find_warnings, unusable_error
 from evalframe.plan.full import FullSet
 from evalframe.plan.jobs import Group, Job, Plan, TrialSet, training_lists
-from evalframe.plan.keys import CODED_LABEL, Key, cell_name, split_column
+from evalframe.plan.keys import split_column
 from evalframe.plan.sources import AudioSource, Source, VectorSource
 from evalframe.scores.normalization import SNorm, TNorm
 from evalframe.stage import Trained
 from evalframe.vectors.file import VectorFiles
 
 Value = TypeVar("Value")
+ListReader = Callable[..., list[TrialSet]]
 SHARED_BY_A_GROUP = (*Lists.model_fields, "audio", "ids", "trial_by")
 
 
-def with_trained_systems(plan: Plan, problems: Problems, allow_commands: bool) -> Plan:
+def with_trained_systems(plan: Plan, read_lists: ListReader, problems: Problems, allow_commands: bool) -> Plan:
     """The plan with its trial lists read, its sets in groups, and a job for each group and system."""
-    experiment = plan.experiment
+    experiment, known = plan.experiment, {one.name: one for one in plan.sets}
     reader = _Reader(problems, experiment.drop_unusable, allow_commands)
-    read, splits = {}, [system.split for system in experiment.trained.values() if system.split]
-    for trial_set in plan.sets:
-        with problems.caught():
-            read[trial_set.name] = reader.trials(trial_set, splits)
     alike: dict[tuple[Any, ...], dict[str | None, Protocol]] = {}
     for name, protocol in experiment.trial_sets().items():
         matrix = (protocol.tests, protocol.keep_scores) if protocol.trials == "all" else None
@@ -42,34 +37,22 @@ def with_trained_systems(plan: Plan, problems: Problems, allow_commands: bool) -
 
     groups = []
     for protocols in alike.values():
-        sets, shared = [read[name] for name in protocols if name in read], next(iter(protocols.values()))
+        unread, shared = [known[name] for name in protocols if name in known], next(iter(protocols.values()))
+        sets: list[TrialSet] = []
+        with problems.caught():
+            full: list[TrialSet] = [reader.with_ids(one) for one in unread if isinstance(one, FullSet)]
+            sets = full or (read_lists(unread, problems) if unread else [])
         reader.matching = max((one.key.matching for one in sets), key=lambda how: how != "exact", default=shared.ids)
         jobs = [reader.job(name, system, shared, sets) for name, system in experiment.trained.items()]
-        groups.append(Group(sets, [job for job in jobs if job]))
+        groups.append(Group(sets, [job for job in jobs if job], read_lists))
 
-    plan = Plan(experiment, groups, unusable=reader.unusable)
-    if plan.unusable and not experiment.drop_unusable:
-        problems.add(*unusable_error(plan.unusable).problems)
+    planned = Plan(experiment, groups, unusable=reader.unusable)
+    if planned.unusable and not experiment.drop_unusable:
+        problems.add(*unusable_error(planned.unusable).problems)
     with problems.caught():
-        check_sizes(plan.without(plan.unusable) if plan.unusable and experiment.drop_unusable else plan)
+        check_sizes(planned.without(planned.unusable) if planned.unusable and experiment.drop_unusable else planned)
     problems.raise_if_any()
-    return replace(plan, warnings=find_warnings(plan))
-
-
-def read_list(key: Key, problems: Problems | None = None, cells: Sequence[str] = ()) -> pl.DataFrame:
-    """The model, test, label (null if the list has none) and some `cells` of every trial, in this process."""
-    if key.compared_columns:
-        key = key.with_text_columns(dict(ChainMap(*map(key.text_columns, key.file.tables()))))
-    variant, blocks = key.dimensions.get("variant", []), []
-    for table, _ in map(key.select, key.file.tables()):
-        label = pl.col(CODED_LABEL).cast(pl.Boolean) if "label" in table else pl.lit(None, pl.Boolean)
-        blocks.append(table.select(LINE, "model", with_side(table, "test"), *variant, *cells, label=label))
-    table = pl.concat(blocks)
-    key.refuse_empty(len(table))
-    table = without_repeats(
-        key.file.path, table, ["model", "test", *variant], "trial", problems, key.file.repeats_advice
-    )
-    return table.select("model", "test", "label", *cells)
+    return replace(planned, warnings=list(dict.fromkeys([*plan.warnings, *find_warnings(planned)])))
 
 
 class _Reader:
@@ -93,13 +76,9 @@ class _Reader:
             raise result
         return result
 
-    def trials(self, trial_set: TrialSet, splits: Sequence[str]) -> TrialSet:
-        key, enroll = trial_set.key, trial_set.protocol.enroll
-        if isinstance(trial_set, FullSet):
-            tests = self._once(read_utterances, key.file.path, self.problems)
-            return trial_set.with_ids(self._once(read_enrolment, enroll, self.problems) if enroll else None, tests)
-        cells = list({cell_name(split_column(key, name)) for name in splits})
-        return replace(trial_set, table=read_list(key, self.problems, cells))
+    def with_ids(self, full: FullSet) -> FullSet:
+        tests, enroll = self._once(read_utterances, full.key.file.path, self.problems), full.protocol.enroll
+        return full.with_ids(self._once(read_enrolment, enroll, self.problems) if enroll else None, tests)
 
     def job(self, name: str, system: System, protocol: Protocol, sets: list[TrialSet]) -> Job | None:
         """The job, or None if one of its files has a problem."""
@@ -138,7 +117,7 @@ class _Reader:
                 self._locate(source, table["utt"], str(path or "The trial list's models"))
         for trial_set in sets:
             with self.problems.caught():
-                self._locate(source, trial_set.tests, trial_set.title)
+                self._locate(source, trial_set.trials.tests, trial_set.title)
         return Job(name, system, source, lists, manifest) if source and sets and len(lists) == len(paths) else None
 
     def _list(self, name: str, role: str, path: Path | None, system: System) -> pl.DataFrame:
@@ -149,7 +128,7 @@ class _Reader:
 
     def _enrolment(self, path: Path | None, sets: list[TrialSet]) -> pl.DataFrame:
         """The utterances of the models that have trials."""
-        models = pl.concat([pl.Series("model", [], pl.String), *(one.models for one in sets)])
+        models = pl.concat([pl.Series("model", [], pl.String), *(one.trials.models for one in sets)])
         used = models.unique().sort().to_frame()
         if not path:
             return used.select(utt="model", speaker=pl.lit(None, pl.String), model="model")
@@ -205,7 +184,7 @@ def _with_parts(
 ) -> pl.DataFrame:
     """The list with the part of a split system that each row belongs to. A model's is that of its trials."""
     if role == "enroll":
-        parts = pl.concat(one.by_model(split_column(one.key, column)) for one in sets)
+        parts = pl.concat(one.trials.by_model(split_column(one.key, column)) for one in sets)
         parts = parts.with_columns(pl.col("part").str.to_lowercase()).unique()
         if len(torn := parts.filter(pl.col("model").is_duplicated())["model"].unique().sort()):
             raise InputError(

@@ -147,7 +147,9 @@ class Mixture:
         if len(self) >= size:
             return self
         cut = np.argsort(-self.weights, kind="stable")[: size - len(self)]
-        axis = (self.variances[cut] / floor).argmax(axis=1)
+        widths = self.variances[cut] / floor
+        # Those of the first Gaussian are all equal, and rounding must not choose among them.
+        axis = (widths >= widths.max(axis=1, keepdims=True) * (1 - 1e-6)).argmax(axis=1)
         weights, step = self.weights.copy(), np.zeros_like(self.means)
         step[cut, axis] = np.sqrt(2 / np.pi) * self.deviations[cut, axis]  # the mean of half a Gaussian
         weights[cut] /= 2

@@ -15,7 +15,7 @@ from evalframe.formats.embeddings import arrays
 from evalframe.formats.embeddings.catalog import Catalog, Entry
 from evalframe.formats.embeddings.pairing import Pairing
 from evalframe.formats.embeddings.text import index_text, resembles_vectors
-from evalframe.formats.files import HEAD_BYTES, opened
+from evalframe.formats.files import HEAD_BYTES, STORE_MARKER, opened
 
 BY_MAGIC = {b"PK\3\4": arrays.npz_arrays, b"PK\5\6": arrays.npz_arrays, b"\x89HDF": arrays.hdf5_arrays}
 PICKLE_MAGIC = (b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5")
@@ -126,7 +126,8 @@ def _walk(top: Path, root: Path) -> Iterator[Found]:
         folder = Path(name)
         prefix = "".join(f"{part}/" for part in folder.relative_to(root).parts)
         folders[:] = sorted(one for one in folders if not one.startswith("."))
-        if (real := folder.resolve()) in seen:  # links may lead in a circle
+        # Links may lead in a circle, and a run may keep its store among its inputs.
+        if (real := folder.resolve()) in seen or STORE_MARKER in files:
             folders.clear()
         elif arrays.is_zarr(folder):
             folders.clear()
