@@ -33,9 +33,7 @@ def main(lists, out):
     run = evalframe.run(experiment, out=out)
     for name in (None, *HALVES):
         entry = run.figures("families", name)
-        print(
-            f"{name or 'all'}: {entry['trials']:,} trials, {entry['targets']:,} targets, {entry['ci']['units']} speakers"
-        )
+        print(f"{name or 'all'}: {entry['trials']:,} trials, {entry['targets']:,} targets")
     print("| System | EER % | 95% interval | minDCF | EER %, tuning half | EER %, held-out half |\n" + "|---" * 6 + "|")
     for name in [*experiment["systems"], *experiment["fusions"]]:
         whole, *halves = (run.figures(name, one) for one in (None, *HALVES))

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -19,26 +18,9 @@ from evalframe.metrics.roc import EerDefinition
 from evalframe.scores.fusion import Fusion, Logistic
 from evalframe.scores.normalization import Norm
 from evalframe.settings import OneOrMore, Settings, SettingsError, UserPath, validate
-from evalframe.stage import REGISTRY, Extractor, FrontEnd, Model, Stage, Transform
+from evalframe.stage import REGISTRY, Extractor, FrontEnd, Model, Stage, Transform, load_built_in_stages
 from evalframe.vectors.file import VectorFiles
 
-# Importing a stage registers it. That waits until one is named, since score files need none.
-STAGE_MODULES = (
-    "frontend.mfcc",
-    "frontend.fbank",
-    "vectors.glds",
-    "vectors.supervector",
-    "vectors.ivector",
-    "vectors.xvector",
-    "vectors.onnx",
-    "vectors.projections",
-    "vectors.nap",
-    "vectors.scaling",
-    "models.svm",
-    "models.gmm",
-    "models.cosine",
-    "models.plda",
-)
 # What suits a kind of vectors, where a system leaves it out.
 DEFAULT_FEATURES = {"onnx": "fbank"}
 DEFAULT_MODELS = {"ivector": "plda", "xvector": "plda", "onnx": "cosine"}
@@ -50,8 +32,8 @@ def _kind_of(stage: Any) -> str:
 
 def _stage(slot: str, value: Any, info: ValidationInfo) -> Stage:
     settings = {"kind": value} if isinstance(value, str) else value
-    for module in STAGE_MODULES if slot != Fusion.slot else ():
-        import_module(f"evalframe.{module}")
+    if slot != Fusion.slot:
+        load_built_in_stages()
     known = REGISTRY[slot]
     if not isinstance(settings, Mapping) or "kind" not in settings:
         raise ValueError(f"needs a kind. Known: {', '.join(known)}.")

@@ -8,12 +8,15 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
+from pydantic_core import to_jsonable_python
 
-from evalframe.formats.files import Content
+from evalframe.errors import InputError
+from evalframe.formats.files import whole_content
 from evalframe.settings import Settings, UserPath
 
 if TYPE_CHECKING:
@@ -36,16 +39,39 @@ class Stage(Settings, ABC):
     slot: ClassVar[str]
     kind: ClassVar[str]
     version: ClassVar[int] = 1
+    list_settings: ClassVar[tuple[str, ...]] = ()  # these enter keys through the utterances that they list
 
     def identity(self) -> dict[str, Any]:
-        """What names this stage's results in the store. Lists enter by their content elsewhere, and files do here."""
-        identity = {"kind": self.kind, "version": self.version}
-        identity |= self.model_dump(mode="json", exclude={"train", "adapt"})
-        identity |= {name: Content(one) for name, one in self if name in identity and isinstance(one, Path)}
+        """What names this stage's results in the store. Files enter by their content."""
+        settings = self.model_dump(exclude=set(self.list_settings))
+        identity = {"kind": self.kind, "version": self.version} | to_jsonable_python(_by_content(settings))
         outside = [cls for cls in type(self).__mro__ if issubclass(cls, Stage) and not _is_built_in(cls)]
         if outside:
             identity["source"] = list(map(_source, outside))
         return identity
+
+    def returned(self, method: str, array: Any, *shape: int | None) -> np.ndarray:
+        """What a method returned, if it has this shape, where None is any length. Broadcasting hides faults."""
+        found = np.shape(array)
+        if len(found) != len(shape) or any(size not in (None, own) for size, own in zip(shape, found, strict=True)):
+            expected = ", ".join("any" if size is None else str(size) for size in shape)
+            raise InputError(f"The stage '{self.kind}': {method} gave the shape {found}, where ({expected}) is needed.")
+        return np.asarray(array)
+
+    def returned_arrays(self, method: str, arrays: Any) -> Arrays:
+        if not (isinstance(arrays, dict) and all(isinstance(one, np.ndarray) for one in arrays.values())):
+            raise InputError(f"The stage '{self.kind}': {method} must return a dictionary of arrays.")
+        return arrays
+
+
+def _by_content(setting: Any) -> Any:
+    if isinstance(setting, dict):
+        return {name: _by_content(one) for name, one in setting.items()}
+    if isinstance(setting, list | tuple):
+        return list(map(_by_content, setting))
+    if isinstance(setting, set | frozenset):
+        return sorted(map(_by_content, setting), key=str)
+    return whole_content(setting) if isinstance(setting, Path) else setting
 
 
 def _source(cls: type) -> str:
@@ -60,16 +86,6 @@ def _source(cls: type) -> str:
 
 def _is_built_in(cls: type) -> bool:
     return cls.__module__.partition(".")[0] == "evalframe"
-
-
-REGISTRY: dict[str, dict[str, type[Stage]]] = {}
-StageType = TypeVar("StageType", bound=type[Stage])
-
-
-def register(cls: StageType) -> StageType:
-    """Make a stage available to experiment files under its `kind`."""
-    REGISTRY.setdefault(cls.slot, {})[cls.kind] = cls
-    return cls
 
 
 @dataclass(frozen=True)
@@ -88,6 +104,7 @@ class Trained(Stage):
     """A stage that learns by repeated passes over a list: the background, unless it names `train`."""
 
     needs_classes: ClassVar[bool] = False
+    list_settings: ClassVar[tuple[str, ...]] = ("train",)
     train: UserPath | None = None
 
     @property
@@ -134,6 +151,7 @@ class Adaptable(Trained):
     The adapted state serves enrolment, tests, cohorts and later `adapt` lists. Training lists keep the first one.
     """
 
+    list_settings = ("train", "adapt")
     adapt: UserPath | None = None
 
     @property
@@ -151,7 +169,7 @@ class UtteranceStage(Trained):
     shuffled: ClassVar[bool] = False
 
     def batch_count(self, list_bytes: int) -> int | None:
-        """How many batches, at most, a list of this stored size makes. By default each stored block is one."""
+        """How many batches, at most, a list of this stored size makes. By default each is a few megabytes."""
         return None
 
 
@@ -313,3 +331,46 @@ class Model(Stage):
     ) -> np.ndarray:
         """The score of each (model row, test row)."""
         raise NotImplementedError
+
+
+# Importing a stage registers it. That waits until one is named, since score files need none.
+STAGE_MODULES = (
+    "frontend.mfcc",
+    "frontend.fbank",
+    "vectors.glds",
+    "vectors.supervector",
+    "vectors.ivector",
+    "vectors.xvector",
+    "vectors.onnx",
+    "vectors.projections",
+    "vectors.nap",
+    "vectors.scaling",
+    "models.svm",
+    "models.gmm",
+    "models.cosine",
+    "models.plda",
+)
+REGISTRY: dict[str, dict[str, type[Stage]]] = {}
+StageType = TypeVar("StageType", bound=type[Stage])
+
+
+def load_built_in_stages() -> None:
+    for module in STAGE_MODULES:
+        import_module(f"evalframe.{module}")
+
+
+def register(cls: StageType) -> StageType:
+    """Make a stage available to experiment files under its `kind`. Only the same class may take a kind again."""
+    if not _is_built_in(cls):
+        load_built_in_stages()
+    kind, known = vars(cls).get("kind"), REGISTRY.setdefault(cls.slot, {})
+    if not (isinstance(kind, str) and kind and kind == kind.lower()):
+        raise InputError(
+            f'{cls.__name__} needs a kind of its own, in lower case and with no annotation: kind = "name".'
+        )
+    if (other := known.get(kind, cls)).__qualname__ != cls.__qualname__ or other.__module__ != cls.__module__:
+        raise InputError(f"{cls.__name__}: the kind '{kind}' is that of {other.__module__}.{other.__name__}.")
+    if hasattr(cls, "accumulate") and not issubclass(cls, Trained):
+        raise InputError(f"{cls.__name__} has accumulate, so it must also subclass Trained.")
+    known[kind] = cls
+    return cls

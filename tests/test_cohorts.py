@@ -112,7 +112,7 @@ def test_a_split_that_cannot_be_made_is_explained(protocol):
     with pytest.raises(InputError, match="a model's trials must agree"):
         evalframe.check(gendered(protocol, systems))
     protocol.trials = [(*trial[:3], gender_of(trial[0])) for trial in protocol.trials]
-    with pytest.raises(InputError, match=r"background\.tsv: a system is split by gender, and none is known for 160"):
+    with pytest.raises(InputError, match=r"background\.tsv nor the manifest has a column 'gender'"):
         evalframe.check(protocol.experiment(systems))
     with pytest.raises(InputError, match="part gender = 'f': its background list has no usable utterance"):
         evalframe.check(gendered(protocol, systems, {"m": "male", "f": "female"}.get))

@@ -115,7 +115,7 @@ def test_a_run_with_mapping_removes_a_simulated_channel(tmp_path):
 
     for settings, message in [
         ({"by": "room"}, "needs two channels, and all of its list has the same room"),
-        ({"by": "microphone"}, "needs a microphone for every utterance"),
+        ({"by": "microphone"}, "has a column 'microphone'"),
         ({"channels": 100}, "cannot find 100 channels"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -80,9 +80,6 @@ class Artifact:
         stored = self.manifest["blocks"][0]["arrays"][name]
         return int(np.prod(stored["shape"][1:])) * np.dtype(stored["dtype"]).itemsize
 
-    def block_bytes(self, block: int) -> int:
-        return sum(stored["checked"] for stored in self.manifest["blocks"][block]["objects"].values())
-
     def read(self, name: str, blocks: Iterable[int] | None = None) -> np.ndarray:
         """One array of some blocks, or of all, joined along its first axis."""
         records = [self.manifest["blocks"][at] for at in (range(self.block_count) if blocks is None else blocks)]

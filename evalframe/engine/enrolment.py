@@ -30,10 +30,14 @@ class StoredBackground:
 
     def open(self, model: Model) -> Background:
         state = working_state(model, self.state) if self.state else None
-        load_vectors = partial(_whole_vectors, self.vectors) if self.vectors else partial(np.empty, (0, 0))
+        load_vectors = partial(_whole_vectors, self.vectors) if self.vectors else partial(_no_background, model)
         if self.vectors and self.gram:
             return Background(load_vectors, partial(_whole_gram, self.gram, self.vectors.rows), state)
         return Background(load_vectors, state=state)
+
+
+def _no_background(model: Model) -> np.ndarray:
+    raise InputError(f"The model '{model.kind}' uses the background's vectors, so it must set needs_background = True.")
 
 
 def prepare_background(engine: Engine, model: Model, vectors: Artifact) -> StoredBackground:
@@ -121,4 +125,7 @@ def _enroll_block(
 ) -> Block:
     targets = Targets(names.to_list(), vectors.take("vectors", rows), counts, excluded)
     arrays = model.enroll(targets, background.open(model))
-    return Block(*arrays) if isinstance(arrays, tuple) else Block(arrays)
+    per_model, other = arrays if isinstance(arrays, tuple) else (arrays, {})
+    for array in model.returned_arrays("enroll", per_model).values():
+        model.returned("enroll", array, len(names), *array.shape[1:])
+    return Block(per_model, model.returned_arrays("enroll", other))

@@ -7,7 +7,6 @@ import numpy as np
 
 from evalframe.engine.artifact import Artifact
 from evalframe.engine.store import Block
-from evalframe.stage import Arrays
 
 
 def frames_block(frames: Mapping[int, np.ndarray], rows: int, unusable: Mapping[str, str]) -> Block:
@@ -17,12 +16,9 @@ def frames_block(frames: Mapping[int, np.ndarray], rows: int, unusable: Mapping[
     return Block({"frame_count": counts}, {"frames": joined}, unusable)
 
 
-def _split(arrays: Arrays) -> list[np.ndarray]:
+def stored_frames(pool: Artifact, block: int, shared: bool = False) -> list[np.ndarray]:
+    arrays = pool.shared(range(block, block + 1)) if shared else pool.arrays([block])
     return np.split(arrays["frames"], np.cumsum(arrays["frame_count"])[:-1])
-
-
-def stored_frames(pool: Artifact, block: int) -> list[np.ndarray]:
-    return _split(pool.arrays([block]))
 
 
 @dataclass(frozen=True)
@@ -42,5 +38,5 @@ class LazyFrames:
         block, row = divmod(int(self.row[place]), pool.block_rows)
         if (number, block) not in self._held:
             self._held.clear()
-            self._held[number, block] = _split(pool.shared(range(block, block + 1)))
+            self._held[number, block] = stored_frames(pool, block, shared=True)
         return self._held[number, block][row]

@@ -1,4 +1,4 @@
-"""From utterance ids to stored frames and vectors: features, archives and extraction.
+"""From utterance ids to stored features, or to the stored vectors of an archive.
 
 Utterances lie in pools, one for each role's list, less those that an earlier pool has. So each is
 decoded once, and a new trial list leaves the background's pool as it is.
@@ -14,15 +14,15 @@ import polars as pl
 import scipy.linalg  # noqa: F401 (loads SciPy's BLAS before any task, so that the thread limit reaches it)
 
 from evalframe.engine.artifact import Artifact, grouped
-from evalframe.engine.frames import frames_block, stored_frames
-from evalframe.engine.shapes import Engine, Recipe, working_state
+from evalframe.engine.frames import frames_block
+from evalframe.engine.shapes import Engine, Recipe
 from evalframe.engine.store import Block, Grid
-from evalframe.errors import InputError, UnusableUtterance
+from evalframe.errors import UnusableUtterance
 from evalframe.experiment import System
 from evalframe.formats.audio import Recording, read
 from evalframe.formats.numbering import Lookup
 from evalframe.plan.sources import AudioSource, Source, VectorSource
-from evalframe.stage import Batch, Extractor, FrameMap, FrontEnd, Trained, UtteranceStage
+from evalframe.stage import Extractor, FrontEnd, Trained
 
 BLOCK_SECONDS = 600
 BLOCK_SECONDS_AT_MOST = 4 * 3600
@@ -30,7 +30,6 @@ BLOCK_BYTES = 16 << 20
 SECONDS_OF_A_CALL = 300  # assumed of a command's audio, whose length is unknown until it runs
 BLOCK_ROWS = 4096
 
-Items = Sequence[np.ndarray] | np.ndarray
 Stored = Mapping[int, Artifact]  # by the pool's number
 
 
@@ -68,41 +67,28 @@ class Selected:
         return vectors
 
 
-@dataclass(frozen=True)
-class Extracted:
-    """A system's final frames, its vectors, and the state of the extractor that made them."""
-
-    frames: Stored
-    vectors: Stored
-    state: Artifact | None
-
-    @property
-    def unusable(self) -> dict[str, str]:
-        return _unusable(self.vectors.values())
-
-
 class Pools:
     """One system's utterances from one source."""
 
     def __init__(self, engine: Engine, system: System, source: Source, lists: Iterable[pl.Series]) -> None:
         self._engine, self._system, self._source = engine, system, source
-        self._pools: list[pl.Series] = []
+        self.utts: list[pl.Series] = []
         self._known = Lookup.of(pl.Series("utt", [], pl.String))
         for utts in lists:
             new = utts.filter(self._known.places(utts) < 0).unique().sort().alias("utt")
             new = new.filter(source.holds(new))
             if isinstance(system.extractor, Extractor) and system.extractor.shuffled:
-                new = new.gather(np.argsort([zlib.crc32(utt.encode()) for utt in new], kind="stable"))
+                new = new.gather(shuffled_order(new))
             if len(new):
-                self._pools.append(new)
-                self._known = Lookup.of(pl.concat(self._pools))
-        self._starts = np.cumsum([0, *map(len, self._pools)])
-        self._loaded: Stored = {}
+                self.utts.append(new)
+                self._known = Lookup.of(pl.concat(self.utts))
+        self._starts = np.cumsum([0, *map(len, self.utts)])
+        self.loaded: Stored = {}
 
     def load(self) -> dict[str, str]:
         """Store the features, or the vectors of an archive. Returns the utterances that gave none."""
-        self._loaded = dict(enumerate(self._engine.map(*map(self._loading, self._pools))))
-        return _unusable(self._loaded.values())
+        self.loaded = dict(enumerate(self._engine.map(*map(self._loading, self.utts))))
+        return unusable_in(self.loaded.values())
 
     def _loading(self, utts: pl.Series) -> Recipe:
         source, identity = self._source, self._source.identity(utts)
@@ -123,67 +109,14 @@ class Pools:
         pool = self._starts.searchsorted(found, side="right") - 1
         return Selected(stored, pool, found - self._starts[pool])
 
-    def extract(self, lists: Mapping[str, pl.DataFrame], needed: pl.Series, others_too: bool) -> Extracted:
-        """Train the front end and the extractor on their lists, and apply them to the pools of the needed utterances.
 
-        Taking a pool's `others_too` makes the result the same for every trial list.
-        """
-        extractor, features = self._system.extractor, self._system.features
-        if not (isinstance(extractor, Extractor) and features):
-            return Extracted({}, self._loaded, None)
-        if (size := extractor.training_bytes(features.dimension)) > (memory := self._engine.scheduler.worker_memory):
-            raise InputError(
-                f"Training '{extractor.kind}' at this size takes {size / 1e9:.1f} GB, and a worker has "
-                f"{memory / 1e9:.1f} GB. Give workers more memory, or choose a smaller size."
-            )
-        wanted = {}
-        for pool, here in grouped((selected := self.select({}, needed)).pool):
-            wanted[pool] = np.full(len(self._pools[pool]), others_too)
-            wanted[pool][selected.row[here]] = True
-        frames: Stored = {pool: self._loaded[pool] for pool in wanted}
-        if frame_map := features.steps[1]:
-            mapping = self._train(frame_map, frames, lists.get("features.train"), None)
-            frames = self._apply(frame_map, mapping, frames, wanted)
-        vectors, state = frames, None
-        for stage in extractor.chain:
-            state = self._train(stage, vectors, lists.get("vectors.train"), state)
-            vectors = self._apply(stage, state, vectors, wanted)
-        return Extracted(frames, vectors, state)
-
-    def _train(
-        self, stage: UtteranceStage, stored: Stored, training: pl.DataFrame | None, state: Artifact | None
-    ) -> Artifact:
-        if training is None or not stage.learns:
-            return state or self._engine.given(stage)
-        selected, classes = self.select(stored, training["utt"]), classes_of(stage, training)
-        pieces = [
-            (pool, block, rows[here] % pool.block_rows, None if classes is None else classes[at[here]])
-            for pool, rows, at in selected.pieces()
-            for block, here in grouped(rows // pool.block_rows)
-        ]
-        list_bytes = sum(pool.block_bytes(block) * len(rows) // pool.block_rows for pool, block, rows, _ in pieces)
-        count = min(stage.batch_count(list_bytes) or len(pieces), len(pieces))
-        batches = [partial(_batch, pieces[at::count]) for at in range(count)]
-        return self._engine.fit(stage, [selected, classes], batches, state)
-
-    def _apply(
-        self, stage: FrameMap | Extractor, state: Artifact, stored: Stored, wanted: Mapping[int, np.ndarray]
-    ) -> Stored:
-        recipes = []
-        for at, pool in stored.items():
-            grid, utts = Grid("utt", pool.rows, pool.block_rows), self._pools[at]
-            make = (
-                partial(_extract, stage, state) if isinstance(stage, Extractor) else partial(_map_frames, stage, state)
-            )
-            blocks = [
-                partial(make, pool, block, utts[rows], wanted[at][rows]) for block, rows in enumerate(grid.slices())
-            ]
-            recipes.append(Recipe(stage.kind, [stage, state, pool, wanted[at]], grid, blocks, {"utt": utts}))
-        return dict(zip(stored, self._engine.map(*recipes), strict=True))
-
-
-def _unusable(artifacts: Iterable[Artifact]) -> dict[str, str]:
+def unusable_in(artifacts: Iterable[Artifact]) -> dict[str, str]:
     return {utt: why for artifact in artifacts for utt, why in artifact.unusable.items()}
+
+
+def shuffled_order(utts: pl.Series) -> np.ndarray:
+    """A random order of sorted ids, in which any two keep their order whatever the others are."""
+    return np.argsort([zlib.crc32(utt.encode()) for utt in utts], kind="stable")
 
 
 def classes_of(stage: Trained, training: pl.DataFrame) -> np.ndarray | None:
@@ -205,68 +138,26 @@ def _features(front_end: FrontEnd, utts: Sequence[str], recordings: Sequence[Rec
     frames, unusable = {}, {}
     for row, (utt, recording) in enumerate(zip(utts, recordings, strict=True)):
         try:
-            frames[row] = front_end.frames(read(recording, front_end.rate))
+            frames[row] = _usable_frames(front_end, read(recording, front_end.rate))
         except UnusableUtterance as error:
             unusable[utt] = str(error)
     return frames_block(frames, len(utts), unusable)
 
 
-def _items(pool: Artifact, block: int, rows: np.ndarray) -> Items:
-    if "vectors" in pool.array_names:
-        return pool.read("vectors", [block])[rows]
-    frames = stored_frames(pool, block)
-    return [frames[row] for row in rows]
-
-
-def _batch(pieces: Sequence[tuple[Artifact, int, np.ndarray, np.ndarray | None]]) -> Batch:
-    parts = [_items(*piece[:3]) for piece in pieces]
-    items = np.concatenate(parts) if isinstance(parts[0], np.ndarray) else [one for part in parts for one in part]
-    classes = [own for *_, own in pieces if own is not None]
-    return Batch(items, np.concatenate(classes) if classes else None)
-
-
-def _usable_rows(pool: Artifact, block: int, wanted: np.ndarray) -> np.ndarray:
-    if "vectors" in pool.array_names:
-        return np.flatnonzero(wanted & pool.read("usable", [block]))
-    return np.flatnonzero(wanted & (pool.read("frame_count", [block]) > 0))
-
-
-def _map_frames(
-    frame_map: FrameMap, state: Artifact, pool: Artifact, block: int, utts: pl.Series, wanted: np.ndarray
-) -> Block:
-    rows, trained = _usable_rows(pool, block, wanted), working_state(frame_map, state)
-    mapped = (frame_map.apply(trained, frames) for frames in _items(pool, block, rows))
-    return frames_block(dict(zip(rows.tolist(), mapped, strict=True)), len(utts), {})
-
-
-def _extract(
-    extractor: Extractor, state: Artifact, pool: Artifact, block: int, utts: pl.Series, wanted: np.ndarray
-) -> Block:
-    rows, trained = _usable_rows(pool, block, wanted), working_state(extractor, state)
-    with np.errstate(all="ignore"):
-        # A block with nothing to extract still has to be as wide as the others.
-        items = _items(pool, block, rows) if len(rows) else _first_usable(pool)
-        extracted = extractor.extract_all(trained, items).astype(np.float32, copy=False)
-    vectors = extracted
-    if len(rows) < len(utts):
-        vectors = np.full((len(utts), extracted.shape[1]), np.nan, np.float32)
-        vectors[rows] = extracted[: len(rows)]
-    inherited = pool.manifest["blocks"][block]["unusable"] if "vectors" in pool.array_names else {}
-    usable, unusable = _checked(utts, vectors, rows)
-    return Block({"vectors": vectors, "usable": usable}, unusable=inherited | unusable)
-
-
-def _first_usable(pool: Artifact) -> Items:
-    rows = (_usable_rows(pool, block, np.array(True)) for block in range(pool.block_count))
-    return next(_items(pool, block, own[:1]) for block, own in enumerate(rows) if len(own))
+def _usable_frames(front_end: FrontEnd, samples: np.ndarray) -> np.ndarray:
+    if not len(frames := front_end.frames(samples)):
+        raise UnusableUtterance("it gives no frames")
+    if not np.isfinite(front_end.returned("frames", frames, None, front_end.dimension)).all():
+        raise UnusableUtterance("its frames are not finite")
+    return frames
 
 
 def _read_archive(utts: pl.Series, reader: Callable[[], np.ndarray]) -> Block:
     vectors = reader()
-    return Block({"vectors": vectors}, unusable=_checked(utts, vectors, np.arange(len(utts)))[1])
+    return Block({"vectors": vectors}, unusable=check_vectors(utts, vectors, np.arange(len(utts)))[1])
 
 
-def _checked(utts: pl.Series, vectors: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, dict[str, str]]:
+def check_vectors(utts: pl.Series, vectors: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, dict[str, str]]:
     """Which vectors are usable, and what is wrong with the others among `rows`."""
     with np.errstate(all="ignore"):
         squares = np.vecdot(vectors, vectors)

@@ -45,7 +45,8 @@ class Scorer:
         return models, tests, self.background.open(self.model)
 
     def tile(self, model_start: int, test_start: int) -> np.ndarray:
-        return self.model.score(*self._panels(model_start, test_start, TILE))
+        shape = min(self.models.rows - model_start, TILE), min(self.test_count - test_start, TILE)
+        return self.model.returned("score", self.model.score(*self._panels(model_start, test_start, TILE)), *shape)
 
     def trials(self, model: np.ndarray, test: np.ndarray, gather: bool) -> np.ndarray:
         """Scores picked from whole tiles, or gathered one by one from panels as large as memory allows."""
@@ -58,7 +59,8 @@ class Scorer:
             model_start, test_start = (size * index for index in divmod(panel, test_panels))
             rows = model[here] - model_start, test[here] - test_start
             if gather:
-                scores[here] = self.model.score_pairs(*self._panels(model_start, test_start, size), *rows)
+                own = self.model.score_pairs(*self._panels(model_start, test_start, size), *rows)
+                scores[here] = self.model.returned("score_pairs", own, len(here))
             else:
                 scores[here] = self.tile(model_start, test_start)[rows]
         return scores

@@ -310,7 +310,10 @@ def _accumulate(stage: Fitted, state: Artifact | None, batch: Callable[[], Batch
 
 
 def _update(stage: Fitted, state: Artifact | None, statistics: Arrays) -> Arrays:
-    arrays, done = stage.update(trained_state(state) if state else stage.start(), statistics)
+    updated = stage.update(trained_state(state) if state else stage.start(), statistics)
+    if not isinstance(updated, tuple):
+        raise InputError(f"The stage '{stage.kind}': update must return a state, and whether training is over.")
+    arrays, done = {name: np.asarray(one) for name, one in updated[0].items()}, updated[1]
     if faulty := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
         raise InputError(f"Training the stage '{stage.kind}' gave non-finite values in '{faulty[0]}'.")
     return arrays | {"_done": np.array([done])}

@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from evalframe.engine.artifact import Artifact, grouped
-from evalframe.engine.pools import Extracted, Pools, Selected, classes_of, vector_grid
+from evalframe.engine.extraction import Extracted
+from evalframe.engine.pools import Pools, Selected, classes_of, vector_grid
 from evalframe.engine.shapes import Engine, Recipe, working_state
 from evalframe.engine.store import Block
 from evalframe.errors import InputError, some_of
@@ -90,7 +91,9 @@ def _transformed(utts: pl.Series, vectors: np.ndarray, steps: Sequence[Step]) ->
         slab = vectors[start : start + ROWS_AT_ONCE]
         for transform, state in states:
             with np.errstate(all="ignore"):
-                slab = transform.apply(state, slab).astype(np.float32, copy=False)
+                slab = transform.returned("apply", transform.apply(state, slab), len(slab), None).astype(
+                    np.float32, copy=False
+                )
             if not np.isfinite(slab).all():
                 names = some_of(utts.slice(start, len(slab)).to_list(), ~np.isfinite(slab).all(axis=1))
                 raise InputError(f"The transform '{transform.kind}' gave non-finite vectors for: {names}.")

@@ -8,6 +8,7 @@ import polars as pl
 from evalframe.engine import cohorts
 from evalframe.engine.artifact import Artifact
 from evalframe.engine.enrolment import StoredBackground, enroll, prepare_background, same_speaker
+from evalframe.engine.extraction import extract
 from evalframe.engine.parts import Part, score_parts
 from evalframe.engine.pools import Pools
 from evalframe.engine.scoring import Scorer, prepared
@@ -21,10 +22,10 @@ from evalframe.plan.sources import Source
 from evalframe.scores.normalization import SNorm
 from evalframe.stage import Trained
 
-Extracted = Mapping[tuple[str, str | None], Tables]  # by system and part
+GroupTables = Mapping[tuple[str, str | None], Tables]  # by system and part
 
 
-def extract_vectors(engine: Engine, plan: Plan) -> tuple[Plan, list[Extracted]]:
+def extract_vectors(engine: Engine, plan: Plan) -> tuple[Plan, list[GroupTables]]:
     """The plan without whatever proved unusable, and the vectors of each group."""
     pools = _pools(engine, plan)
     unusable = dict(plan.unusable)
@@ -35,14 +36,14 @@ def extract_vectors(engine: Engine, plan: Plan) -> tuple[Plan, list[Extracted]]:
         plan, unusable, "features" if any(s.features for s in plan.experiment.trained.values()) else "vectors"
     )
 
-    tables: list[Extracted] = []
+    tables: list[GroupTables] = []
     faults: dict[str, str] = {}
     for group in plan.groups:
         tables.append(of_group := {})
         for job in (part for whole in group.jobs for part in whole.parts):
             with engine.working_for(job.name, part=job.part):
-                own = pools[job.name, job.source]
-                vectors = own.extract(job.lists, pl.concat(group.utterance_lists(job)), others_too=not job.part)
+                own, needed = pools[job.name, job.source], pl.concat(group.utterance_lists(job))
+                vectors = extract(engine, own, job.system, job.lists, needed, others_too=not job.part)
             of_group[job.name, job.part] = Tables(engine, own, vectors)
             faults |= {utt: why for utt, why in vectors.unusable.items() if utt not in unusable}
     return _dropping(plan, faults, "vectors"), tables
@@ -67,7 +68,7 @@ def _dropping(plan: Plan, unusable: Mapping[str, str], stage: str) -> Plan:
 
 
 def score_system(
-    engine: Engine, group: Group, whole: Job, extracted: Extracted, trials: StoredTrials
+    engine: Engine, group: Group, whole: Job, extracted: GroupTables, trials: StoredTrials
 ) -> dict[str, Artifact]:
     """`scores`, `models` and each role's vectors. The names of a split system's end in a colon and the part."""
     parts = []

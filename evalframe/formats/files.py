@@ -104,6 +104,14 @@ class Content:
         return _digest(self.path.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
+def whole_content(path: Path) -> object:
+    """The digest of a file, or those of all files in a folder."""
+    if not path.is_dir():
+        return Content(path).identity()
+    files = (file for file in sorted(path.rglob("*")) if file.is_file())
+    return [(file.relative_to(path).as_posix(), Content(file).identity()) for file in files]
+
+
 @lru_cache(maxsize=256)
 def _digest(path: Path, size: int, *times: int) -> str:
     """A long file's is that of its pieces' digests, which several threads take."""

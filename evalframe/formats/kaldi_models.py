@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from evalframe.errors import InputError
-from evalframe.formats.files import opened
+from evalframe.formats.files import opened, read_text
 
 BINARY_MARK = b"\0B"
 BINARY_ARRAYS = {
@@ -57,6 +57,7 @@ class _Reader:
             self._data = file.read()
         self._path, self._noun = path, noun
         self._binary = self._data.startswith(BINARY_MARK)
+        self._data = self._data if self._binary else read_text(path).encode()
         self._at = len(BINARY_MARK) if self._binary else 0
 
     def fault(self, reason: str) -> InputError:
@@ -103,6 +104,8 @@ class _Reader:
         rows = [line.split() for line in body.strip().splitlines()]
         if axes == 1 and len(rows) > 1:
             raise self.fault("it has a matrix in place of a vector")
+        if axes == 2 and len(rows) == 1 and b"\n" not in body:
+            raise self.fault("it has a vector in place of a matrix")
         try:
             array = np.array(rows, np.float64)
         except ValueError:

@@ -108,6 +108,10 @@ class Mfcc(Spectral):
 class _MarkedStatics(Mfcc):
     kind = "mfcc-statics"
 
+    @property
+    def dimension(self) -> int:
+        return self.ceps + 1
+
     def frames(self, samples: np.ndarray) -> np.ndarray:
         return marked(*self.statics(samples))
 

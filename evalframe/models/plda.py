@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -60,6 +60,12 @@ class Plda(Averaging, scatter.LearnsSpeakers, Adaptable, Importable):
     def _imported_models_score_as_in_kaldi(cls, settings: Any) -> Any:
         imported = isinstance(settings, Mapping) and settings.get("kaldi")
         return {"normalize_length": True, **settings} if imported else settings
+
+    @model_validator(mode="after")
+    def _scales_have_a_list(self) -> Self:
+        if not self.adapt and (idle := sorted(name for name in self.model_fields_set if name.endswith("_scale"))):
+            raise ValueError(f"{idle[0]} only acts on adaptation: name its list with adapt")
+        return self
 
     @property
     def adapter(self) -> Trained:

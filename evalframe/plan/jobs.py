@@ -135,8 +135,8 @@ def training_lists(system: System) -> dict[str, tuple[Trained, Path | None]]:
 class Job:
     """One system on one group of sets.
 
-    `lists` has a table of utt, speaker and model for each role that the system needs: background,
-    the training roles, t_cohort, z_cohort and enroll, in that order. Those of a split system also have a `part`.
+    `lists` has a table of utt, speaker and model for each role that the system needs: the training roles,
+    background, t_cohort, z_cohort and enroll, in that order. Those of a split system also have a `part`.
     """
 
     name: str

@@ -27,7 +27,10 @@ def measure(plan: Plan) -> list[dict[str, object]]:
                     "system": job.name,
                     "utterances": len(utts),
                     "hours": round(sum(seconds) / 3600, 2) if all(seconds) else None,
-                    "background": len(job.lists.get("background", ())),
+                    "background": max(
+                        (len(one) for role, one in job.lists.items() if role.endswith(("background", "train"))),
+                        default=0,
+                    ),
                     "models": job.lists["enroll"]["model"].n_unique(),
                     "cohort_models": cohort_models,
                 }

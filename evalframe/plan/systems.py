@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from evalframe.errors import InputError, Problems, counted, some
+from evalframe.errors import InputError, Problems, counted, some, suggestion
 from evalframe.experiment import Lists, Protocol, System
 from evalframe.formats.ids import Matching, loose_advice, match_ids, refuse_collisions
 from evalframe.formats.lists import read_enrolment, read_utterances
@@ -164,8 +164,8 @@ class _Reader:
 
 
 def _list_paths(system: System, protocol: Protocol) -> dict[str, Path | None]:
-    paths = {"background": protocol.background} if system.model.needs_background else {}
-    paths |= {role: own or protocol.background for role, (_, own) in training_lists(system).items()}
+    paths = {role: own or protocol.background for role, (_, own) in training_lists(system).items()}
+    paths |= {"background": protocol.background} if system.model.needs_background else {}
     if system.norm and system.norm.per_test:
         paths["t_cohort"] = protocol.t_cohort or protocol.cohort
     if system.norm and system.norm.per_model:
@@ -176,7 +176,9 @@ def _list_paths(system: System, protocol: Protocol) -> dict[str, Path | None]:
 def _described(utts: pl.Series, column: str, path: Path | None, protocol: Protocol) -> pl.Series:
     """A column's value for each utterance, from its list or else from the metadata and the manifest; or null."""
     meta = Meta([*describing(path), *protocol.meta], protocol.audio, None, protocol.ids)
-    return meta.describe(utts, meta.column_named(column) or column).replace("", None).alias(column)
+    if not (known := meta.column_named(column)):
+        raise InputError(f"Neither {path} nor the manifest has a column '{column}'. {suggestion(column, meta.columns)}")
+    return meta.describe(utts, known).replace("", None).alias(column)
 
 
 def _with_parts(

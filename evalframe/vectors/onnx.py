@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from evalframe.errors import InputError, suggestion
+from evalframe.errors import InputError, UnusableUtterance, suggestion
 from evalframe.extras import import_extra
 from evalframe.settings import UserPath
 from evalframe.stage import Arrays, Extractor, register
@@ -59,7 +59,9 @@ class Onnx(Extractor):
     def extract(self, state: dict[str, Any], frames: np.ndarray) -> np.ndarray:
         session = state["session"]
         feed = {session.get_inputs()[0].name: np.asarray(frames[None], np.float32)}
-        with _runtime_errors(f"{self.title} fails on {len(frames):,} frames of {frames.shape[1]} features"):
+        with _runtime_errors(
+            f"{self.title} fails on {len(frames):,} frames of {frames.shape[1]} features", UnusableUtterance
+        ):
             embedding = session.run([self.output] if self.output else None, feed)[0]
         if embedding.shape[-1:] != (embedding.size,):
             raise InputError(
@@ -115,8 +117,8 @@ def _runtime() -> Any:
 
 
 @contextmanager
-def _runtime_errors(problem: str) -> Iterator[None]:
+def _runtime_errors(problem: str, kind: type[InputError] = InputError) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # those of onnxruntime share no other base
-        raise InputError(f"{problem}: {' '.join(str(error).split())}") from error
+        raise kind(f"{problem}: {' '.join(str(error).split())}") from error

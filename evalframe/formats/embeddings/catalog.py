@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from evalframe.formats.embeddings.storage import Storage, VectorReader, Wanted
-from evalframe.formats.files import Content
+from evalframe.formats.files import Content, whole_content
 
 SCHEMA = {"id": pl.String, "storage": pl.Int64, "start": pl.Int64, "size": pl.Int64, "dimension": pl.Int64}
 
@@ -65,7 +65,7 @@ class Catalog:
         """The content of the files, and each row's place in them, wherever the files lie."""
         used, numbers = np.unique(self.table["storage"].to_numpy(), return_inverse=True)
         storages = [self.storages[number] for number in used.tolist()]
-        contents = {path: _content(path) for path in {one.path for one in storages}}
+        contents = {path: whole_content(path) for path in {one.path for one in storages}}
         arrays = [(contents[one.path], one.dtype, one.name) for one in storages]
         places = [numbers, *(self.table[name].to_numpy() for name in ("start", "size"))]
         return arrays, places, [Content(path) for path in self.lists]
@@ -85,12 +85,6 @@ class Catalog:
             for (block, here, _), reader in zip(own, readers, strict=True):
                 pieces[block].append((here, reader))
         return [partial(_assembled, one, dimension) for one in pieces]
-
-
-def _content(path: Path) -> object:
-    if not path.is_dir():
-        return Content(path).identity()
-    return [(file.relative_to(path).as_posix(), Content(file)) for file in sorted(path.rglob("*")) if file.is_file()]
 
 
 def _assembled(pieces: Sequence[tuple[np.ndarray, VectorReader]], dimension: int) -> np.ndarray:
