@@ -132,7 +132,7 @@ class System(Lists):
     transforms: tuple[Annotated[Transform, _slot("transforms")], ...] = ()
     model: Annotated[Model, _slot("model")]
     norm: Annotated[Norm, _slot("norm")] | None = None
-    split: str | None = None
+    split: Annotated[str, AfterValidator(lambda column: column.removeprefix("model_"))] | None = None
 
     @staticmethod
     def with_default_stages(table: Any) -> Any:
@@ -215,6 +215,8 @@ class Experiment(Settings):
                 raise ValueError(f'{table}: trials = "all" needs tests, a list of utterances and their speakers')
             if protocol.trials == "all" and self.score_files:
                 raise ValueError(f'{table}: score files need a trial list, so they cannot go with trials = "all"')
+            if protocol.trials == "all" and protocol.trial_by:
+                raise ValueError(f'{table}: trial_by needs a trial list, so it cannot go with trials = "all"')
             if protocol.trials not in ("all", None) and self.sets.get(name or "", self.protocol).tests:
                 raise ValueError(f'{table}: tests goes with trials = "all"')
         for name, system in self.score_files.items():

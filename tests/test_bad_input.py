@@ -180,3 +180,18 @@ def test_mixed_sample_rates_and_shared_speakers_are_reported(audio_experiment):
     warnings = "\n".join(evalframe.check(audio_experiment, overrides={"svr.features.rate": 16000}).warnings)
     for expected in ("1 at 16000 Hz", "svr analyses up to 7600 Hz", "background list holds 1 evaluation speaker"):
         assert expected in warnings
+
+
+def test_one_faulty_set_hides_no_other_sets_faults_nor_takes_the_blame_for_them(protocol):
+    experiment, rows = protocol.experiment(), [trial[:3] for trial in protocol.trials]
+    lists = {
+        "x": [*rows, rows[0]],
+        "y": [*rows, ("e0000", "ghost", "nontarget")],
+        "z": [*rows, ("e0000", "e0001-0", "maybe")],
+    }
+    for name, own in lists.items():
+        write_table(protocol.folder / name, "model test label", own)
+    for names, faults in (("xy", 2), ("xyz", 3)):
+        with pytest.raises(InputError, match=r"Set y: 1 id not in .*: ghost") as error:
+            evalframe.check(experiment | {"sets": {name: {"trials": protocol.folder / name} for name in names}})
+        assert len(error.value.problems) == faults

@@ -115,6 +115,38 @@ def test_a_split_that_cannot_be_made_is_explained(protocol):
     with pytest.raises(InputError, match=r"background\.tsv nor the manifest has a column 'gender'"):
         evalframe.check(protocol.experiment(systems))
     with pytest.raises(InputError, match="part gender = 'f': its background list has no usable utterance"):
-        evalframe.check(gendered(protocol, systems, {"m": "male", "f": "female"}.get))
+        evalframe.check(gendered(protocol, systems, {"m": "1", "f": "2"}.get))
     with pytest.raises(InputError, match="split by accent"):
         evalframe.check(gendered(protocol, {"a": {"split": "accent"}}))
+
+
+def test_a_part_is_the_same_however_and_wherever_its_value_is_written(protocol):
+    protocol.trials = [(*trial[:3], gender_of(trial[0])) for trial in protocol.trials]
+    systems, folder = {"a": {"split": "gender", "norm": "t"}}, protocol.folder
+
+    def conditions(experiment):
+        entry = evalframe.run(experiment, out=folder / "out", report=False, progress=False).figures("a")
+        return [(one["value"], one["eer"], one["threshold"]) for one in entry["conditions"]]
+
+    expected = conditions(gendered(protocol, systems))
+    protocol.trials = [(*one[:3], one[3].upper() if at % 2 else one[3]) for at, one in enumerate(protocol.trials)]
+    experiment = gendered(protocol, systems, {"m": "Male", "f": "female"}.get)
+    assert conditions(experiment) == expected
+
+    write_table(folder / "trials.tsv", "model test label", [trial[:3] for trial in protocol.trials])
+    models = {model: [utt for name, utt in protocol.enroll if name == model] for model in dict(protocol.enroll)}
+    (folder / "core.trn").write_text(
+        "".join(f"{one} {gender_of(one)} {','.join(utts)}\n" for one, utts in models.items())
+    )
+    (data := folder / "data").mkdir()
+    (data / "utt2spk").write_text("".join(f"{utt} {speaker}\n" for utt, speaker in protocol.background))
+    (data / "spk2gender").write_text("".join(f"b{at} {'mf'[at % 2]}\n" for at in range(40)))
+    experiment["protocol"] |= {"enroll": folder / "core.trn", "background": data}
+    experiment["systems"]["a"]["split"] = "sex"
+    assert conditions(experiment) == expected
+
+
+def test_utterances_in_no_models_part_are_not_left_out_silently(protocol):
+    protocol.trials = [(*trial[:3], "m") for trial in protocol.trials]
+    (warning,) = evalframe.check(gendered(protocol, {"a": {"split": "gender"}})).warnings
+    assert "leaves out 80 utterances of the background list, since no model has their gender: f" in warning

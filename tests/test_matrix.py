@@ -206,3 +206,44 @@ def test_only_a_spk2utt_may_leave_a_speaker_to_the_models_name(protocol):
     write_table(enroll, "model utt", protocol.enroll)
     with pytest.raises(InputError, match="none is known for 1 model: e0000"):
         full(protocol, {"a": COSINE}, {"enroll": str(enroll)})
+
+
+def counts_with(protocol, enroll, tests, **settings):
+    """Trials, targets and dropped pairs for two lists given as text."""
+    experiment = protocol.experiment({"a": COSINE})
+    for name, lines in (("enroll", enroll), ("tests", tests)):
+        (protocol.folder / name).write_text("\n".join(lines) + "\n")
+        experiment["protocol"][name] = protocol.folder / name
+    experiment["protocol"] |= {"trials": "all", **settings}
+    return tuple(evalframe.check(experiment).sets[0][key] for key in ("trials", "targets", "dropped"))
+
+
+UTTS = [(f"b{speaker}-{take}", f"b{speaker}") for speaker in range(3) for take in range(4)]
+
+
+@pytest.mark.parametrize(("spelling", "ids"), [("{}", "exact"), ("{}.sph:A", "exact"), ("{}.wav", "loose")])
+@pytest.mark.parametrize("header", [["utt speaker"], []])
+def test_labels_and_own_recordings_do_not_depend_on_how_the_lists_are_written(protocol, spelling, ids, header):
+    enroll = [
+        f"{speaker}{suffix} {spelling.format(f'{speaker}-{take}')}"
+        for speaker in ("b0", "b1")
+        for take, suffix in enumerate(["", "_b"])
+    ]
+    assert counts_with(protocol, enroll, [*header, *map(" ".join, UTTS)], ids=ids) == (44, 12, 4)
+
+
+def test_speakers_in_another_letter_case_and_a_recording_listed_twice_are_not_guessed_at(protocol):
+    enroll, tests = ["model utt speaker", "m b0-0 B0"], list(map(" ".join, UTTS))
+    with pytest.raises(InputError, match="differ only in letter case: B0, b0"):
+        counts_with(protocol, enroll, tests)
+    assert counts_with(protocol, enroll, tests, ids="loose") == (11, 3, 1)
+    with pytest.raises(InputError, match="the same recording"):
+        counts_with(protocol, ["b0 b0-0"], [*tests, "b1-1:a b1"])
+
+
+def test_a_systems_own_enrolment_keeps_the_protocols_speakers(protocol):
+    write_table(
+        own := protocol.folder / "own.tsv", "model utt", [(model, "e0000-3") for model in dict(protocol.enroll)]
+    )
+    with pytest.raises(InputError, match="another speaker than the protocol's: e0001"):
+        full(protocol, {"a": COSINE | {"enroll": own}})

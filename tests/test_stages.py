@@ -1,9 +1,9 @@
 """What the engine owes any stage: it learns from its own list alone, and its faults never become numbers."""
 
-from typing import ClassVar
 
 import numpy as np
 import pytest
+import soundfile
 
 import evalframe
 from evalframe import InputError
@@ -131,12 +131,10 @@ class Choosy(Mfcc):
     """Gives no frames for one recording, and marks the frames of another."""
 
     kind = "choosy"
-    calls: ClassVar[list[None]] = []
 
     def frames(self, samples):
-        self.calls.append(None)
         frames = super().frames(samples)
-        return {3: frames[:0], 5: frames + 1000}.get(len(self.calls), frames)
+        return {4000: frames[:0], 5000: frames + 1000}.get(len(samples), frames)
 
 
 @register
@@ -150,6 +148,9 @@ class Refusing(Extractor):
 
 
 def test_a_stage_may_find_an_utterance_unusable(audio_experiment):
+    for (utt, _), length in zip(background_of(audio_experiment), (4000, 5000), strict=False):
+        path = audio_experiment.parent / f"audio/{utt}.wav"
+        soundfile.write(path, soundfile.read(path, length)[0], 8000)
     systems = {"a": {"features": "choosy", "vectors": "refusing"}}
     unusable = run_on(audio_experiment, systems, drop_unusable=True).results["unusable"]
     assert sorted(unusable.values()) == ["it gives no frames", "it is marked"]

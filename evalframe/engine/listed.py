@@ -46,7 +46,8 @@ class StoredList:
     def present(self) -> Arrays:
         """Which of the stored models and tests have a trial in this set."""
         everyone = {side: np.ones(getattr(self.pairs.keying, f"{side}s"), bool) for side in SIDES}
-        return everyone if self.stored.trials == self.pairs.pairs.rows else self._met(everyone["model"])
+        is_whole = self.stored.trials == self.pairs.pairs.rows and not self.stored.repeats
+        return everyone if is_whole else self._met(everyone["model"])
 
     @cached_property
     def models(self) -> pl.Series:

@@ -21,6 +21,7 @@ from evalframe.engine.trials import UNUSED, StoredSet, StoredTrials
 from evalframe.formats.declarations import NONTARGET, TARGET
 from evalframe.formats.numbering import places
 from evalframe.plan.full import SIDES, FullSet
+from evalframe.plan.jobs import Job
 
 PANEL_TILES = 16
 OWN = "against a model's own enrolment"
@@ -162,9 +163,9 @@ class MatrixTrials(StoredTrials):
         return Panels(self.keying.models, self.keying.tests)
 
 
-def store_matrix(engine: Engine, sets: Sequence[FullSet], enrolments: Sequence[pl.DataFrame]) -> MatrixTrials:
+def store_matrix(engine: Engine, sets: Sequence[FullSet], jobs: Sequence[Job]) -> MatrixTrials:
     """The sets have the same models and tests. A test that enrols a model in any system is no trial of that model."""
-    own = pl.concat(one.select("model", test="utt") for one in enrolments).unique()
+    own = pl.concat(job.own_tests(sets[0].tests) for job in jobs).unique()
     pairs = np.array([places(own[side], sets[0].ids[side]["id"]) for side in SIDES])
     stored = {one.name: _store_set(engine, one, pairs[:, (pairs >= 0).all(axis=0)]) for one in sets}
     layout = stored[sets[0].name].layout

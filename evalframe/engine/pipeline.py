@@ -69,7 +69,7 @@ def join_all(engine: Engine, plan: Plan) -> dict[str | None, SetOutcome]:
 def _join_group(engine: Engine, group: Group, may_drop: bool, problems: Problems) -> dict[str | None, SetOutcome]:
     trials: StoredTrials
     if full := [one for one in group.sets if isinstance(one, FullSet)]:
-        trials = store_matrix(engine, full, [job.lists["enroll"] for job in group.jobs])
+        trials = store_matrix(engine, full, group.jobs)
     else:
         trials = store_trials(engine, {one.name: one.key for one in group.sets}, by_name=bool(group.jobs))
     outcomes = {one.name: SetOutcome(engine, one, trials, trials.sets[one.name]) for one in group.sets}

@@ -1,6 +1,6 @@
 """The lists of a protocol: manifests, enrolment, and plain lists of utterances."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -49,7 +49,7 @@ def _spk2utt(path: Path, lines: pl.DataFrame) -> pl.DataFrame:
     if lines.select(sexed.mean()).item() > 0.5:  # NIST's .trn has a sex column from SRE10 on
         wrong = ~sexed | _field(2).is_null()
         refuse_rows(path, lines, wrong, "no sex or no utterance", ["text"], "A line is 'model m|f utt,...'.")
-        return lines.select(LINE, model=_field(0), utt=pl.col("fields").list.slice(2)).explode("utt")
+        return lines.select(LINE, model=_field(0), gender=_field(1), utt=pl.col("fields").list.slice(2)).explode("utt")
     refuse_rows(path, lines, _field(1).is_null(), "no utterance", ["text"], "A line is 'model utt...'.")
     return lines.select(LINE, model=_field(0), utt=pl.col("fields").list.slice(1)).explode("utt")
 
@@ -178,8 +178,8 @@ def read_utterances(path: Path, problems: Problems | None = None) -> pl.DataFram
     return table.select("utt", "speaker", "model")
 
 
-def read_enrolment(path: Path, problems: Problems | None = None) -> pl.DataFrame:
-    """Columns utt, speaker and model. An utterance may serve several models.
+def read_enrolment(path: Path, problems: Problems | None = None, further: Sequence[str] = ()) -> pl.DataFrame:
+    """Columns utt, speaker, model and any of the `further` ones. An utterance may serve several models.
 
     A data directory means its spk2utt, or else its utt2spk inverted.
     """
@@ -192,4 +192,4 @@ def read_enrolment(path: Path, problems: Problems | None = None) -> pl.DataFrame
         table = _read(path, ENROLMENT, ("side", "speaker"))
     table = table.with_columns(with_side(table, "utt"))
     table = without_repeats(path, table, ["model", "utt"], "enrolment", problems)
-    return table.select("utt", "speaker", "model")
+    return table.select("utt", "speaker", "model", *(name for name in further if name in table))

@@ -63,14 +63,25 @@ class Meta:
     manifest: Path | None = None
     enrolment: Path | None = None
     matching: Matching = "exact"
+    utterance_lists: Sequence[Path] = ()  # of the protocol; all their columns count, after the user's tables
+    enrolment_lists: Sequence[Path] = ()
 
     def identity(self) -> object:
-        return [[path and Content(path) for path in (*self.paths, self.manifest, self.enrolment)], self.matching]
+        return [[path and Content(path) for _, path in self._sources], self.matching]
+
+    @property
+    def _sources(self) -> list[tuple[Callable[[Path], list[Table]], Path | None]]:
+        return [
+            *((_tables, path) for path in self.paths),
+            *((_whole_utterance_list, path) for path in self.utterance_lists),
+            *((_whole_enrolment, path) for path in self.enrolment_lists),
+            (_manifest, self.manifest),
+            (_enrolment, self.enrolment),
+        ]
 
     @property
     def tables(self) -> list[Table]:
-        sources = [*((_tables, path) for path in self.paths), (_manifest, self.manifest), (_enrolment, self.enrolment)]
-        return [table for read, path in sources if path for table in _once(read, path)]
+        return [table for read, path in self._sources if path for table in _once(read, path)]
 
     def _of_kind(self, *kinds: str) -> list[pl.DataFrame]:
         return [table.rows for table in self.tables if table.kind in kinds]
@@ -82,7 +93,8 @@ class Meta:
 
     def column_named(self, name: str) -> str | None:
         """The column that a user means by this name."""
-        return {bare_name(column): column for column in self.columns}.get(bare_name(name))
+        known = {bare_name(column): column for column in self.columns}
+        return known.get(bare_name(name)) or known.get("gender" if bare_name(name) in NAMES["gender"] else "")
 
     def describe(self, ids: pl.Series, column: str, side: str = "test") -> pl.Series:
         """Each id's value; null if it is unknown, and "" for an empty cell.
@@ -133,10 +145,9 @@ class Meta:
         return bool((match_ids(models, enrolment["model"].unique(), self.matching) >= 0).any())
 
 
-def describing(*lists: Path | None) -> list[Path]:
-    """Those of a protocol's lists that can serve as metadata too, being tables with a header."""
-    headers = {path: _header(path) for path in lists if path and path.is_file()}
-    return [path for path, dialect in headers.items() if dialect and {"id", "model"} & {*dialect.names}]
+def is_table(path: Path) -> bool:
+    """Whether a list is a table whose header names its ids."""
+    return path.is_file() and bool((dialect := _header(path)) and {"id", "model"} & {*dialect.names})
 
 
 def _once(read: Callable[[Path], Value], path: Path) -> Value:
@@ -154,6 +165,23 @@ def _enrolment(path: Path) -> list[Table]:
     from evalframe.formats.lists import read_enrolment
 
     return [Table("enrolment", read_enrolment(path).rename({"utt": "id"}))]
+
+
+def _whole_utterance_list(path: Path) -> list[Table]:
+    from evalframe.formats.lists import read_utterances
+
+    if path.is_dir() or is_table(path):
+        return _tables(path)
+    return _of_utterances(read_utterances(path).select("speaker", id="utt"))
+
+
+def _whole_enrolment(path: Path) -> list[Table]:
+    from evalframe.formats.kaldi_data import ID_MAPS, member
+    from evalframe.formats.lists import read_enrolment
+
+    if is_table(path) or (path.is_dir() and any(member(path, name) for name in ID_MAPS)):
+        return _tables(path)
+    return [Table("enrolment", read_enrolment(path, further=["gender"]).rename({"utt": "id"}))]
 
 
 def _tables(path: Path) -> list[Table]:

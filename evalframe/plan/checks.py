@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from itertools import product
 
 import polars as pl
 
@@ -26,6 +27,9 @@ def check_sizes(plan: Plan) -> None:
         for trial_set in group.sets:
             with problems.caught():
                 trial_set.check_listed()
+        for full, job in product([one for one in group.sets[:1] if isinstance(one, FullSet)], group.jobs):
+            with problems.caught(f"System {job.name}: "):
+                _check_matrix(full, job)
         for job in (part for whole in group.jobs for part in whole.parts):
             part = f", part {job.system.split} = '{job.part}'" if job.part else ""
             for role in job.lists:
@@ -34,11 +38,30 @@ def check_sizes(plan: Plan) -> None:
     problems.raise_if_any()
 
 
+def _list_name(job: Job, role: str) -> str:
+    own_list = training_lists(job.system).get(role, (None, None))[1]
+    return "cohort" if role.endswith("cohort") else role if own_list else "background"
+
+
+def _check_matrix(full: FullSet, job: Job) -> None:
+    recordings = job.source.recordings(full.tests)
+    if len(twice := full.tests.filter(recordings.is_duplicated() & recordings.is_not_null())):
+        raise InputError(f"some tests are the same recording, which would count twice: {some(twice.to_list())}.")
+    if job.system.enroll:
+        enrolment = job.lists["enroll"]
+        speakers = enrolment["speaker"].fill_null(full.key.meta.describe(enrolment["utt"], "speaker"))
+        both = enrolment.with_columns(own=speakers).join(full.ids["model"], left_on="model", right_on="id")
+        if len(other := both.filter(pl.col("own").str.to_lowercase() != pl.col("speaker_right").str.to_lowercase())):
+            names = some(other["model"].unique().sort().to_list())
+            raise InputError(f"its own enrolment gives these models another speaker than the protocol's: {names}.")
+
+
 def _check_list(job: Job, role: str) -> None:
     table, stage = job.lists[role], training_lists(job.system).get(role, [None])[0]
     if table.is_empty():
         if role != "enroll":  # then there are no trials either, which is said elsewhere
-            raise InputError(f"its {role} list has no usable utterance.")
+            advice = " Do that list and the trials spell the value alike?" if job.part else ""
+            raise InputError(f"its {_list_name(job, role)} list has no usable utterance.{advice}")
         return
     norm = job.system.norm
     is_grouped = role == "t_cohort" or (role == "z_cohort" and isinstance(norm, SNorm))
@@ -78,8 +101,9 @@ def _check_list(job: Job, role: str) -> None:
 def find_warnings(plan: Plan) -> list[str]:
     warnings = []
     for group in plan.groups:
+        warnings += [text for one in group.sets if isinstance(one, FullSet) for text in _without_targets(one)]
         for job in group.jobs:
-            warnings += [*_leaks(group, job), *_sample_rates(job)]
+            warnings += [*_leaks(group, job), *_sample_rates(job), *_in_no_part(job)]
     return list(dict.fromkeys(warnings))
 
 
@@ -98,14 +122,28 @@ def _leaks(group: Group, job: Job) -> Iterator[str]:
         seen.append(table["utt"])
         for column, noun in (("speaker", "evaluation speaker"), ("utt", "evaluation utterance")):
             if shared := table[column].filter(table[column].is_in(evaluated[column])).unique().sort().to_list():
-                own_list = training_lists(job.system).get(role, (None, None))[1]
-                name = "cohort" if role.endswith("cohort") else role if own_list else "background"
+                name = _list_name(job, role)
                 yield f"The {name} list holds {counted(len(shared), noun)}, which biases the result: {some(shared)}."
                 break
     for trial_set in group.sets:
-        count, shown = trial_set.trials.among(enrolment.select("model", test="utt"))
+        count, shown = trial_set.trials.among(job.own_tests(trial_set.trials.tests))
         if count:
             yield f"In {counted(count, 'trial')} a model meets its own enrolment utterance: {some(shown, count)}."
+
+
+def _without_targets(full: FullSet) -> Iterator[str]:
+    models = full.ids["model"].join(full.ids["test"], on="speaker", how="anti")["id"].sort()
+    if len(models):
+        yield f"No test of {full.mention} has the speaker of {counted(len(models), 'model')}: {some(models.to_list())}."
+
+
+def _in_no_part(job: Job) -> Iterator[str]:
+    for role, table in job.lists.items() if job.system.split else ():
+        if len(idle := table.join(job.lists["enroll"], on="part", how="anti").drop_nulls("part")):
+            yield (
+                f"System {job.name} leaves out {counted(len(idle), 'utterance')} of the {_list_name(job, role)} list, "
+                f"since no model has their {job.system.split}: {some(idle['part'].unique().sort().to_list())}."
+            )
 
 
 def _sample_rates(job: Job) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Sets with `trials = "all"`: every model against every test, labelled by speaker."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -10,7 +10,8 @@ import polars as pl
 
 from evalframe.errors import InputError, counted, some
 from evalframe.formats.files import Park
-from evalframe.formats.meta import describing
+from evalframe.formats.ids import refuse_collisions
+from evalframe.formats.meta import is_table
 from evalframe.formats.tables import LINE, BadRows
 from evalframe.formats.trials import TrialFile
 from evalframe.plan.jobs import TrialSet
@@ -86,7 +87,7 @@ class FullSet(TrialSet):
     def _selected(self) -> int:
         if not (self.key.where and len(self.models) and len(self.tests)):
             return len(self.models) * len(self.tests)
-        classes, cells, _ = self.cells()
+        classes, cells, _ = self.cells(may_be_empty=True)
         return int(np.bincount(classes["model"]) @ (cells >= 0) @ np.bincount(classes["test"]))
 
     def with_ids(self, enrolment: pl.DataFrame | None, tests: pl.DataFrame) -> Self:
@@ -100,17 +101,41 @@ class FullSet(TrialSet):
             if len(mixed := models.filter(pl.col("speaker").list.len() > 1)):
                 raise InputError(f"{self.title}: these models have several speakers: {some(sorted(mixed['id']))}.")
             stated = pl.col("speaker").list.first().fill_null(describe(models["id"], "speaker", "model"))
-            if not describing(self.protocol.enroll):  # Kaldi's spk2utt names a model after its speaker
+            if not (
+                self.protocol.enroll and is_table(self.protocol.enroll)
+            ):  # Kaldi's spk2utt names a model after its speaker
                 stated = stated.fill_null(pl.col("id"))
             models = models.with_columns(stated)
         ids = {"model": models.sort("id"), "test": tests.sort("id")}
-        for side, path in (("test", self.protocol.tests), ("model", self.protocol.enroll)):
-            if len(nameless := ids[side].filter(pl.col("speaker").is_null())["id"]):
-                raise InputError(
-                    f'{path}: trials = "all" labels by speaker, and none is known for {counted(len(nameless), side)}: '
-                    f"{some(nameless.to_list())}. Add a speaker column to the list or the manifest."
-                )
+        for side, path in self._lists.items():
+            refuse_collisions(path, ids[side]["id"], self.key.matching)
+        if self.key.matching == "loose":
+            return replace(
+                self, ids={side: one.with_columns(pl.col("speaker").str.to_lowercase()) for side, one in ids.items()}
+            )
+        speakers = pl.concat(one["speaker"] for one in ids.values()).drop_nulls().unique().sort()
+        if len(alike := speakers.filter(speakers.str.to_lowercase().is_duplicated())):
+            raise InputError(
+                f"{self.title}: these speakers differ only in letter case: {some(alike.to_list())}. Rename them, or if "
+                'they are the same people, set ids = "loose".'
+            )
         return replace(self, ids=ids)
+
+    @property
+    def _lists(self) -> dict[str, Path | None]:
+        return {"model": self.protocol.enroll, "test": self.protocol.tests}
+
+    def nameless(self, side: str) -> list[str]:
+        return self.ids[side].filter(pl.col("speaker").is_null())["id"].to_list()
+
+    def refuse_nameless(self, sides: Sequence[str]) -> None:
+        for side in sides:
+            if nameless := self.nameless(side):
+                raise InputError(
+                    f'{self._lists[side]}: trials = "all" labels by speaker, and none is known for '
+                    f"{counted(len(nameless), side)}: {some(nameless)}. "
+                    "Add a speaker column to the list or the manifest."
+                )
 
     def check_listed(self) -> None:
         super().check_listed()
@@ -129,7 +154,7 @@ class FullSet(TrialSet):
         )
         return models.join(tests, on="speaker").select(pl.col(SIDES).cast(pl.Int32)).to_numpy().T
 
-    def cells(self) -> tuple[dict[str, np.ndarray], np.ndarray, dict[str, pl.Series]]:
+    def cells(self, may_be_empty: bool = False) -> tuple[dict[str, np.ndarray], np.ndarray, dict[str, pl.Series]]:
         """Each id's class, the cell of each two classes or -1 if `where` leaves them out, and what names the cells.
 
         The ids of a class agree in all columns that the set looks at, so one of them can stand for the rest.
@@ -151,7 +176,8 @@ class FullSet(TrialSet):
                 f"{self.title} has models or tests with {error.fault.fault}. Give them one in their lists or in a meta "
                 'table, or select them away with "is not null".'
             ) from error
-        self.key.refuse_empty(len(table))
+        if not may_be_empty:
+            self.key.refuse_empty(len(table), self.dropped)
         cells, values = np.full(len(pairs), -1, np.int16), {}
         cells[table[LINE].to_numpy()] = 0
         if columns := self.key.dimensions.get("cell"):

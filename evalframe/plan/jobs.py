@@ -146,6 +146,13 @@ class Job:
     manifest: "AudioSource | None"
     part: str | None = None
 
+    def own_tests(self, tests: pl.Series) -> pl.DataFrame:
+        """Each `model` with each `test` that is one of its enrolment recordings."""
+        enrolment = self.lists["enroll"]
+        enrolled = enrolment.select("model", recording=self.source.recordings(enrolment["utt"]))
+        tested = pl.DataFrame({"test": tests, "recording": self.source.recordings(tests)})
+        return enrolled.join(tested, on="recording").select("model", "test").unique()
+
     @cached_property
     def parts(self) -> list["Job"]:
         """The job for each part that has a model, or this one if its system is not split."""

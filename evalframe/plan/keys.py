@@ -19,6 +19,7 @@ MAX_CELLS = 20_000
 RECORD_COLUMNS = ("gender", "mcond", "tcond", "adapt")  # what NIST's submission records repeat from the index
 SIDES = {"model_": "model", "enroll_": "model", "test_": "test"}
 ID_COLUMNS = ("model", "test", "speaker", "model_speaker", "test_speaker")
+GENDER_WORDS = {"male": "m", "man": "m", "female": "f", "woman": "f"}
 CODED_LABEL = "#label"
 JOINER = "\x1f"  # between the columns of one dimension
 
@@ -85,6 +86,7 @@ class Key(Selection):
     conditions: Mapping[str, str] = field(default_factory=dict)
     unusable: Mapping[str, Sequence[str]] = field(default_factory=dict)
     texts: Mapping[str, str] | None = None
+    parted: Sequence[str] = ()  # the cell columns by which systems are split
 
     def identity(self) -> Any:
         takes_meta = not all(map(self.file.find, [*self.cell_columns, *self.compared_columns]))
@@ -207,7 +209,7 @@ class Key(Selection):
     def _cell(self, table: pl.DataFrame, name: str) -> pl.Series:
         if self.file.find(name) == "test":
             return table.select(with_side(table, "test")).to_series()
-        return self._column(table, name)
+        return as_part(self._column(table, name)) if name in self.parted else self._column(table, name)
 
     def refuse_empty(self, rows: int, dropped: int = 0) -> None:
         if dropped and not rows:
@@ -222,7 +224,17 @@ class Key(Selection):
 
 def split_column(key: Key, name: str) -> str:
     """What tells a split system's trials apart: the list's own column, or else the model's value."""
-    return name if key.file.find(name) else f"model_{name}"
+    if key.find(column := name if key.file.find(name) else f"model_{name}"):
+        return column
+    raise InputError(
+        f"A system is split by {name}, which neither {key.file.path}, the enrolment list nor the manifest has as a "
+        f"column. {suggestion(name, key.column_names)}"
+    )
+
+
+def as_part(values: pl.Series) -> pl.Series:
+    """One spelling for the values that name the same part of a split system."""
+    return values.cast(pl.String).str.to_lowercase().replace(GENDER_WORDS)
 
 
 def cell_name(column: str) -> str:

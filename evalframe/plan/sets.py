@@ -6,10 +6,10 @@ from pathlib import Path
 
 import polars as pl
 
-from evalframe.errors import InputError, Problems, suggestion
-from evalframe.experiment import Experiment, Protocol, ScoreFiles
+from evalframe.errors import InputError, Problems
+from evalframe.experiment import Experiment, Protocol, ScoreFiles, System
 from evalframe.formats.ids import Matching
-from evalframe.formats.meta import Meta, describing
+from evalframe.formats.meta import Meta
 from evalframe.formats.opening import open_trials
 from evalframe.formats.tables import refuse_rows
 from evalframe.formats.trials import TrialFile
@@ -29,11 +29,10 @@ def read_set(experiment: Experiment, name: str | None, protocol: Protocol, probl
             scored |= dict(_systems_of(system_name, system, system.path_for(system_name, name), protocol))
     files = [one.file for one in scored.values() if one.file]
     own = next((one for one in files if not protocol.trials or _same(one.file.path, Path(protocol.trials))), None)
-    splits = [system.split for system in experiment.trained.values() if system.split]
+    split = [system for system in experiment.trained.values() if system.split]
     if protocol.trials == "all":
         assert protocol.tests
-        lists = describing(protocol.tests, protocol.enroll)
-        return FullSet(name, protocol, *_complete(Key(AllPairs.of(protocol.tests)), protocol, splits, lists), {})
+        return FullSet(name, protocol, *_complete(Key(AllPairs.of(protocol.tests)), protocol, split), {})
     if own and not (protocol.format or protocol.columns):
         key = Key(**vars(own), has_scores=not own.only)
         scored = {
@@ -50,7 +49,7 @@ def read_set(experiment: Experiment, name: str | None, protocol: Protocol, probl
                 f"{one.file.path}, read as {one.file.description}, has no ids that tell its trials apart, and rows "
                 "are never paired by position. Evaluate it alone, with its own labels."
             )
-    key, breakdown = _complete(key, protocol, splits, describing(protocol.enroll) if splits else [])
+    key, breakdown = _complete(key, protocol, split)
     return TrialSet(name, protocol, key, breakdown, scored)
 
 
@@ -84,22 +83,19 @@ def _values(file: TrialFile, column: str) -> list[str]:
     return sorted(values)
 
 
-def _complete(key: Key, protocol: Protocol, splits: Sequence[str], lists: Sequence[Path]) -> tuple[Key, Breakdown]:
-    """The parts of split systems are reported like any `by`. The `lists` describe ids after the metadata."""
+def _complete(key: Key, protocol: Protocol, split: Sequence[System]) -> tuple[Key, Breakdown]:
+    """The parts of the `split` systems are reported like any `by`."""
     matching: Matching = "loose" if protocol.ids == "loose" else "caseless" if key.file.legacy else "exact"
-    meta = Meta((*protocol.meta, *lists), protocol.audio, protocol.enroll, matching)
+    tests = [key.file.path] if isinstance(key.file, AllPairs) else []
+    enrolments = [protocol.enroll, *(system.enroll for system in split)] if tests or split else []
+    meta = Meta(protocol.meta, protocol.audio, protocol.enroll, matching, tests, [*filter(None, enrolments)])
     key = replace(key, matching=matching, meta=meta, where=protocol.where)
     if protocol.cost.data_source and key.find(SOURCE):
         own_source = f"lower({SOURCE}) = '{protocol.cost.data_source}'"
         key = replace(key, where=f"({key.where}) and {own_source}" if key.where else own_source)
     conditions = named_conditions(key, protocol.conditions)
-    for split in splits:
-        if not key.find(split):
-            raise InputError(
-                f"A system is split by {split}, which neither {key.file.path}, the enrolment list nor the manifest "
-                f"has as a column. {suggestion(split, key.column_names)}"
-            )
-    by = dict.fromkeys([*protocol.by, *(split_column(key, split) for split in splits)])
+    key = replace(key, parted=list(dict.fromkeys(split_column(key, str(system.split)) for system in split)))
+    by = dict.fromkeys([*protocol.by, *key.parted])
     breakdown = Breakdown(
         cost=protocol.cost,
         equalized=equalized_columns(key, protocol.cost) if "label" in key.file else (),

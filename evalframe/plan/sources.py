@@ -46,6 +46,10 @@ class Source(ABC):
         """Which of the utterances were located, and are usable so far."""
 
     @abstractmethod
+    def recordings(self, utts: pl.Series) -> pl.Series:
+        """A value that is equal for utterances that lead to one recording, however they are spelled; or null."""
+
+    @abstractmethod
     def identity(self, utts: pl.Series) -> Any:
         """What the store's key says of these utterances' content."""
 
@@ -67,6 +71,12 @@ class AudioSource(Source):
 
     def holds(self, utts: pl.Series) -> np.ndarray:
         return np.array([utt in self.found for utt in utts], bool)
+
+    def recordings(self, utts: pl.Series) -> pl.Series:
+        found = (self.found[utt][0] if utt in self.found else None for utt in utts)
+        return pl.Series(
+            [one and f"{one.path} {one.channel or 1} {one.start or 0} {one.end}" for one in found], dtype=pl.String
+        )
 
     def _keep(self, utts: pl.Series, rows: np.ndarray) -> None:
         spellings = self.ids.gather(rows)
@@ -127,6 +137,9 @@ class VectorSource(Source):
 
     def holds(self, utts: pl.Series) -> np.ndarray:
         return self._located.places(utts) >= 0
+
+    def recordings(self, utts: pl.Series) -> pl.Series:
+        return gather_found(pl.Series(self._rows), self._located.places(utts))
 
     def _entries(self, utts: pl.Series) -> Catalog:
         if ((places := self._located.places(utts)) < 0).any():

@@ -7,16 +7,15 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from evalframe.errors import InputError, Problems, counted, some, suggestion
+from evalframe.errors import InputError, Problems, counted, some
 from evalframe.experiment import Lists, Protocol, System
 from evalframe.formats.ids import Matching, loose_advice, match_ids, refuse_collisions
 from evalframe.formats.lists import read_enrolment, read_utterances
-from evalframe.formats.meta import Meta, describing
 from evalframe.plan.checks import DROP_REMEDY, check_sizes, find_warnings, unusable_error
 from evalframe.plan.full import FullSet
 from evalframe.plan.jobs import Group, Job, Plan, TrialSet, training_lists
-from evalframe.plan.keys import split_column
 from evalframe.plan.sources import AudioSource, Source, VectorSource
+from evalframe.plan.splits import described, models_in_parts, utterances_in_parts
 from evalframe.scores.normalization import SNorm, TNorm
 from evalframe.stage import Trained
 from evalframe.vectors.file import VectorFiles
@@ -38,10 +37,7 @@ def with_trained_systems(plan: Plan, read_lists: ListReader, problems: Problems,
     groups = []
     for protocols in alike.values():
         unread, shared = [known[name] for name in protocols if name in known], next(iter(protocols.values()))
-        sets: list[TrialSet] = []
-        with problems.caught():
-            full: list[TrialSet] = [reader.with_ids(one) for one in unread if isinstance(one, FullSet)]
-            sets = full or (read_lists(unread, problems) if unread else [])
+        sets = reader.sets(unread, read_lists)
         reader.matching = max((one.key.matching for one in sets), key=lambda how: how != "exact", default=shared.ids)
         jobs = [reader.job(name, system, shared, sets) for name, system in experiment.trained.items()]
         groups.append(Group(sets, [job for job in jobs if job], read_lists))
@@ -76,12 +72,28 @@ class _Reader:
             raise result
         return result
 
-    def with_ids(self, full: FullSet) -> FullSet:
+    def sets(self, unread: list[TrialSet], read_lists: ListReader) -> list[TrialSet]:
+        """Those of a group that can be read. If one cannot, the others are read apart, so that their faults show."""
+        with self.problems.caught():
+            full: list[TrialSet] = [self._with_ids(one) for one in unread if isinstance(one, FullSet)]
+            return full or (read_lists(unread, self.problems) if unread else [])
+        return [read for one in unread for read in self.sets([one], read_lists)] if len(unread) > 1 else []
+
+    def _with_ids(self, full: FullSet) -> FullSet:
         tests, enroll = self._once(read_utterances, full.key.file.path, self.problems), full.protocol.enroll
-        return full.with_ids(self._once(read_enrolment, enroll, self.problems) if enroll else None, tests)
+        full = full.with_ids(self._once(read_enrolment, enroll, self.problems) if enroll else None, tests)
+        if self._drop_unusable:
+            self.unusable |= dict.fromkeys(full.nameless("test"), "its speaker is unknown")
+        full.refuse_nameless(["model"] * bool(enroll) + ["test"] * (not self._drop_unusable))
+        return full
 
     def job(self, name: str, system: System, protocol: Protocol, sets: list[TrialSet]) -> Job | None:
         """The job, or None if one of its files has a problem."""
+        if system.enroll and protocol.trials == "all" and not protocol.enroll:
+            self.problems.add(
+                f'System {name}: with trials = "all" the models are those of protocol.enroll. Set it too.'
+            )
+            return None
         protocol = protocol.overridden_by(system)
         source: Source | None = None
         manifest = None
@@ -108,13 +120,16 @@ class _Reader:
             with self.problems.caught():
                 table = self._enrolment(path, sets) if role == "enroll" else self._list(name, role, path, system)
                 table = _with_speakers(table, manifest, role, system, self.matching)
+                with self.problems.caught():
+                    self._locate(source, table["utt"], str(path or "The trial list's models"))
                 learner = training_lists(system).get(role, [None])[0]
                 if learner and (column := learner.class_column) and column not in table:
-                    table = table.with_columns(_described(table["utt"], column, path, protocol))
-                if system.split and sets:
-                    table = _with_parts(table, system.split, role, path, protocol, sets)
+                    table = table.with_columns(described(table["utt"], column, path, protocol))
+                if system.split and role != "enroll":
+                    table = utterances_in_parts(table, system.split, path, protocol, self.unusable)
+                elif system.split and sets:
+                    table = models_in_parts(table, system.split, sets)
                 lists[role] = table
-                self._locate(source, table["utt"], str(path or "The trial list's models"))
         for trial_set in sets:
             with self.problems.caught():
                 self._locate(source, trial_set.trials.tests, trial_set.title)
@@ -171,40 +186,6 @@ def _list_paths(system: System, protocol: Protocol) -> dict[str, Path | None]:
     if system.norm and system.norm.per_model:
         paths["z_cohort"] = protocol.z_cohort or protocol.cohort
     return paths | {"enroll": protocol.enroll}
-
-
-def _described(utts: pl.Series, column: str, path: Path | None, protocol: Protocol) -> pl.Series:
-    """A column's value for each utterance, from its list or else from the metadata and the manifest; or null."""
-    meta = Meta([*describing(path), *protocol.meta], protocol.audio, None, protocol.ids)
-    if not (known := meta.column_named(column)):
-        raise InputError(f"Neither {path} nor the manifest has a column '{column}'. {suggestion(column, meta.columns)}")
-    return meta.describe(utts, known).replace("", None).alias(column)
-
-
-def _with_parts(
-    table: pl.DataFrame, column: str, role: str, path: Path | None, protocol: Protocol, sets: list[TrialSet]
-) -> pl.DataFrame:
-    """The list with the part of a split system that each row belongs to. A model's is that of its trials."""
-    if role == "enroll":
-        parts = pl.concat(one.trials.by_model(split_column(one.key, column)) for one in sets)
-        parts = parts.with_columns(pl.col("part").str.to_lowercase()).unique()
-        if len(torn := parts.filter(pl.col("model").is_duplicated())["model"].unique().sort()):
-            raise InputError(
-                f"A system is split by {column}, so a model's trials must agree in it, and those of "
-                f"{some(torn.to_list())} do not."
-            )
-        table, side = table.join(parts, on="model", how="left", maintain_order="left"), "model"
-    else:
-        table, side = (
-            table.with_columns(part=_described(table["utt"], column, path, protocol).str.to_lowercase()),
-            "utt",
-        )
-    if len(unknown := table.filter(pl.col("part").fill_null("") == "")[side].unique().sort()):
-        raise InputError(
-            f"{path or 'The trial list'}: a system is split by {column}, and none is known for "
-            f"{counted(len(unknown), 'id')}: {some(unknown.to_list())}. Add that column to the list or the manifest."
-        )
-    return table
 
 
 def _with_speakers(
