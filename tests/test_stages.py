@@ -1,6 +1,5 @@
 """What the engine owes any stage: it learns from its own list alone, and its faults never become numbers."""
 
-
 import numpy as np
 import pytest
 import soundfile

@@ -1,15 +1,13 @@
-"""Checks of a plan as a whole: what stops a run, and what only deserves a warning."""
+"""Checks of a plan as a whole, which stop a run."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import product
 
 import polars as pl
 
 from evalframe.errors import InputError, Problems, counted, some
 from evalframe.plan.full import FullSet
-from evalframe.plan.jobs import Group, Job, Plan, describe_unusable, training_lists
-from evalframe.plan.sources import AudioSource
+from evalframe.plan.jobs import Job, Plan, describe_unusable, training_lists
 from evalframe.scores.normalization import SNorm
 
 DROP_REMEDY = "Correct the input, or set drop_unusable = true to leave such trials out."
@@ -38,11 +36,6 @@ def check_sizes(plan: Plan) -> None:
     problems.raise_if_any()
 
 
-def _list_name(job: Job, role: str) -> str:
-    own_list = training_lists(job.system).get(role, (None, None))[1]
-    return "cohort" if role.endswith("cohort") else role if own_list else "background"
-
-
 def _check_matrix(full: FullSet, job: Job) -> None:
     recordings = job.source.recordings(full.tests)
     if len(twice := full.tests.filter(recordings.is_duplicated() & recordings.is_not_null())):
@@ -61,7 +54,7 @@ def _check_list(job: Job, role: str) -> None:
     if table.is_empty():
         if role != "enroll":  # then there are no trials either, which is said elsewhere
             advice = " Do that list and the trials spell the value alike?" if job.part else ""
-            raise InputError(f"its {_list_name(job, role)} list has no usable utterance.{advice}")
+            raise InputError(f"its {job.list_name(role)} list has no usable utterance.{advice}")
         return
     norm = job.system.norm
     is_grouped = role == "t_cohort" or (role == "z_cohort" and isinstance(norm, SNorm))
@@ -96,65 +89,3 @@ def _check_list(job: Job, role: str) -> None:
             advice = ' These are cohort models: see cohort_by = "speaker".' if role == "t_cohort" else ""
             advice = " A member of an S-norm cohort is one vector." if advice and isinstance(norm, SNorm) else advice
             raise InputError(f"{error}{advice}") from error
-
-
-def find_warnings(plan: Plan) -> list[str]:
-    warnings = []
-    for group in plan.groups:
-        warnings += [text for one in group.sets if isinstance(one, FullSet) for text in _without_targets(one)]
-        for job in group.jobs:
-            warnings += [*_leaks(group, job), *_sample_rates(job), *_in_no_part(job)]
-    return list(dict.fromkeys(warnings))
-
-
-def _leaks(group: Group, job: Job) -> Iterator[str]:
-    enrolment, tests = job.lists["enroll"], pl.concat(one.trials.tests for one in group.sets)
-    # Where no speaker is given, as in Kaldi's spk2utt, a model is usually named after its speaker.
-    speakers = [enrolment["speaker"].fill_null(enrolment["model"])]
-    speakers += [one.ids["test"]["speaker"] for one in group.sets if isinstance(one, FullSet)]
-    if job.manifest:
-        speakers.append(job.manifest.speakers(tests, group.sets[0].key.matching))
-    evaluated = {"utt": pl.concat([enrolment["utt"], tests]).implode(), "speaker": pl.concat(speakers).implode()}
-    seen: list[pl.Series] = []
-    for role, table in job.lists.items():
-        if role == "enroll" or any(table["utt"].equals(one) for one in seen):
-            continue
-        seen.append(table["utt"])
-        for column, noun in (("speaker", "evaluation speaker"), ("utt", "evaluation utterance")):
-            if shared := table[column].filter(table[column].is_in(evaluated[column])).unique().sort().to_list():
-                name = _list_name(job, role)
-                yield f"The {name} list holds {counted(len(shared), noun)}, which biases the result: {some(shared)}."
-                break
-    for trial_set in group.sets:
-        count, shown = trial_set.trials.among(job.own_tests(trial_set.trials.tests))
-        if count:
-            yield f"In {counted(count, 'trial')} a model meets its own enrolment utterance: {some(shown, count)}."
-
-
-def _without_targets(full: FullSet) -> Iterator[str]:
-    models = full.ids["model"].join(full.ids["test"], on="speaker", how="anti")["id"].sort()
-    if len(models):
-        yield f"No test of {full.mention} has the speaker of {counted(len(models), 'model')}: {some(models.to_list())}."
-
-
-def _in_no_part(job: Job) -> Iterator[str]:
-    for role, table in job.lists.items() if job.system.split else ():
-        if len(idle := table.join(job.lists["enroll"], on="part", how="anti").drop_nulls("part")):
-            yield (
-                f"System {job.name} leaves out {counted(len(idle), 'utterance')} of the {_list_name(job, role)} list, "
-                f"since no model has their {job.system.split}: {some(idle['part'].unique().sort().to_list())}."
-            )
-
-
-def _sample_rates(job: Job) -> Iterator[str]:
-    if not (isinstance(job.source, AudioSource) and job.system.features):
-        return
-    rates = Counter(probe.rate for _, probe in job.source.found.values() if probe.rate)
-    if len(rates) > 1:
-        mix = ", ".join(f"{count:,} at {rate} Hz" for rate, count in sorted(rates.items()))
-        yield f"The recordings have mixed sample rates: {mix}. Each is resampled to its system's rate."
-    if rates and min(rates) / 2 < (highest := job.system.features.highest_frequency):
-        yield (
-            f"System {job.name} analyses up to {highest:g} Hz, but recordings at {min(rates)} Hz hold "
-            f"nothing above {min(rates) / 2:g} Hz. Lower features.rate."
-        )

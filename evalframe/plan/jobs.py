@@ -146,6 +146,11 @@ class Job:
     manifest: "AudioSource | None"
     part: str | None = None
 
+    def list_name(self, role: str) -> str:
+        """What the user calls a role's list."""
+        own_list = training_lists(self.system).get(role, (None, None))[1]
+        return "cohort" if role.endswith("cohort") else role if own_list else "background"
+
     def own_tests(self, tests: pl.Series) -> pl.DataFrame:
         """Each `model` with each `test` that is one of its enrolment recordings."""
         enrolment = self.lists["enroll"]

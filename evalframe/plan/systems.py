@@ -11,7 +11,8 @@ from evalframe.errors import InputError, Problems, counted, some
 from evalframe.experiment import Lists, Protocol, System
 from evalframe.formats.ids import Matching, loose_advice, match_ids, refuse_collisions
 from evalframe.formats.lists import read_enrolment, read_utterances
-from evalframe.plan.checks import DROP_REMEDY, check_sizes, find_warnings, unusable_error
+from evalframe.plan.checks import DROP_REMEDY, check_sizes, unusable_error
+from evalframe.plan.doubts import find_warnings
 from evalframe.plan.full import FullSet
 from evalframe.plan.jobs import Group, Job, Plan, TrialSet, training_lists
 from evalframe.plan.sources import AudioSource, Source, VectorSource
