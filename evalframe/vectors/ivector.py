@@ -19,7 +19,7 @@ from evalframe.vectors.ubm import Ubm, UbmSettings, counts_and_sums
 MAX_RANK = 600
 BATCH_BYTES_PER_COMPONENT = 80_000  # about 500 utterances, whose work outweighs the merging of their sums
 MOST_UTTERANCES_AT_ONCE = 1024
-EXTRACTORS_HELD = 5  # the extractor, two batches' sums, their total, and a batch
+EXTRACTORS_HELD = 6  # the extractor, two batches' sums, their total, a batch, and a sum on its way to another worker
 INITIAL_VARIANCE = 0.1  # of a whitened mean across utterances
 RIDGE = 1e-5  # covers the rounding of float32 sums, and a component that no utterance used
 
