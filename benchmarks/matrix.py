@@ -2,8 +2,8 @@
 
 python benchmarks/matrix.py [TRIALS [TARGETS...]]
 
-The job is the whole command on a local cluster: cosine in 256 dimensions, AS-norm, and all figures but Cllr. Ids say
-nothing of their speaker, so that every panel of the matrix holds targets.
+The job is the whole command, on threads and on a local cluster: cosine in 256 dimensions, AS-norm, and all figures but
+Cllr. Ids say nothing of their speaker.
 """
 
 import json
@@ -64,17 +64,18 @@ def compare(trials, targets):
         models, tests = simulate(folder, int(np.ceil(trials**0.5)), targets)
         products = [lambda tile=tile: bare_product(models, tests, tile) for tile in (512, 1024, 2048)]
         bare = min(best_of(2, *products)[0])
-        options = "--json", "--cluster", "local", "--workers", str(WORKERS), "--memory", "2GB", "--no-report"
-        output, seconds, peaks = watching_memory(
-            evalframe_command(folder / "experiment.toml", folder / "run", *options)
-        )
-    system = json.loads(output)["systems"][0]
-    print(
-        f"{system['trials']:,} trials, {system['targets']:,} targets: bare product {bare:.2f} s, evalframe "
-        f"{seconds:.1f} s: {seconds / bare:.1f}x as long; peak {peaks[0] / 1e9:.2f} GB in the client and "
-        f"{max(peaks[1:]) / 1e9:.2f} GB in a worker; EER on simulated vectors {100 * system['eer']:.2f}%",
-        flush=True,
-    )
+        for name, where in (("threads", ()), ("cluster", ("--cluster", "local", "--memory", "2GB"))):
+            options = "--json", "--workers", str(WORKERS), "--no-report", *where
+            output, seconds, peaks = watching_memory(
+                evalframe_command(folder / "experiment.toml", folder / name, *options)
+            )
+            system, bare = json.loads(output)["systems"][0], min(bare, *best_of(1, *products)[0])
+            print(
+                f"{system['trials']:,} trials, {system['targets']:,} targets, {name}: bare product {bare:.2f} s, "
+                f"evalframe {seconds:.1f} s: {seconds / bare:.1f}x as long; peak {peaks[0] / 1e9:.2f} GB in the client "
+                f"and {max(peaks[1:], default=0) / 1e9:.2f} GB in a worker; simulated EER {100 * system['eer']:.2f}%",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

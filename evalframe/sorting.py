@@ -1,4 +1,4 @@
-"""Two of NumPy's operations, made faster for long arrays."""
+"""Some of NumPy's operations, made faster for long arrays."""
 
 import numpy as np
 
@@ -24,6 +24,15 @@ def sorted_with_order(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         again = ordered.argsort(kind="stable")
         return ordered.take(again), order.take(again)
     return ordered, order
+
+
+def sort_in_place(values: np.ndarray) -> None:
+    """Floats with no NaN sort a third faster as integers, which only puts the negative ones in falling order."""
+    if values.dtype != np.float32:
+        return values.sort()
+    (bits := values.view(np.int32)).sort()
+    negative = bits[: bits.searchsorted(np.int32(0))]
+    negative[:] = negative[::-1].copy()
 
 
 def search_rising(ordered: np.ndarray, rising: np.ndarray) -> np.ndarray:

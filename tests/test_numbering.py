@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from evalframe.formats.numbering import factorize, places
-from evalframe.sorting import search_rising, sorted_with_order
+from evalframe.sorting import search_rising, sort_in_place, sorted_with_order
 
 
 @pytest.mark.parametrize("highest", [5, 1 << 40, (1 << 64) - 1])
@@ -26,3 +26,10 @@ def test_ids_with_equal_hashes_stay_apart(monkeypatch):
     assert (len(distinct), distinct.gather(codes).to_list()) == (50, ids.to_list())
     assert places(pl.Series(["id3", "other", None, "id49"]), ids[:50]).tolist() == [3, -1, -1, 49]
     assert places(pl.Series([f"x{number}" for number in range(50)]), ids[:1]).tolist() == [-1] * 50
+
+
+def test_floats_sort_as_numpy_sorts_them():
+    values = np.r_[np.random.default_rng(0).normal(size=999).round(1), -0.0, 0.0, -np.inf, np.inf].astype(np.float32)
+    for some in (values, -np.abs(values), np.abs(values), values[:0]):
+        sort_in_place(ordered := some.copy())
+        np.testing.assert_array_equal(ordered, np.sort(some))

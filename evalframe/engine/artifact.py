@@ -109,11 +109,11 @@ class Artifact:
     def take(self, name: str, rows: np.ndarray) -> np.ndarray:
         """The given rows of a table array."""
         block_of, within = np.divmod(rows, self.block_rows)
-        if len(rows) == self.block_rows and block_of[0] == block_of[-1] and isinstance(_as_slice(rows), slice):
+        if len(rows) == self.block_rows and block_of[0] == block_of[-1] and isinstance(as_slice(rows), slice):
             return self.read(name, [int(block_of[0])])  # a whole block is seldom asked for again soon
         taken = self._empty(name, len(rows))
         for block, here in grouped(block_of):
-            taken[_as_slice(here)] = self.shared(range(block, block + 1))[name][_as_slice(within[here])]
+            taken[as_slice(here)] = self.shared(range(block, block + 1))[name][as_slice(within[here])]
         return taken
 
     def _empty(self, name: str, rows: int) -> np.ndarray:
@@ -146,7 +146,7 @@ class Artifact:
             raise Damaged(self.folder)
 
 
-def _as_slice(places: np.ndarray) -> np.ndarray | slice:
+def as_slice(places: np.ndarray) -> np.ndarray | slice:
     """A slice, if the places are consecutive, saves a copy."""
     return slice(places[0], places[-1] + 1) if (np.diff(places) == 1).all() else places
 

@@ -23,12 +23,13 @@ from evalframe.metrics.tallies import add_tally, group_corners, group_keys, tall
 from evalframe.metrics.views import Scores, View
 from evalframe.plan.conditions import Breakdown
 from evalframe.plan.full import SIDES
+from evalframe.sorting import sort_in_place
 from evalframe.stage import Arrays, added
 
-PANELS_PER_TASK = 32
+PANELS_PER_TASK = 128
 TASKS_WANTED = 16
 TRIALS_PER_TARGET = 25  # in a task, which returns counts for every target: sending them must cost less than counting
-SORTED_AT_LEAST = 1 << 20
+SORTED_AT_LEAST = 1 << 18
 SAMPLED = 1 << 16
 
 
@@ -127,20 +128,20 @@ class _Sorter:
         if self._size:
             values = self._parts[0] if len(self._parts) == 1 else np.concatenate(self._parts)
             self._parts, self._size = [], 0
-            values.sort()
+            sort_in_place(values)
             self._count(values)
 
 
 def _count(
-    scores: Artifact, layout: Layout, views: Sequence[View], corners: Held, cllr: bool, blocks: Sequence[int]
+    scores: Artifact, layout: Layout, views: Sequence[View], held: Held, cllr: bool, blocks: Sequence[int]
 ) -> Arrays:
-    cells = layout["counts"].shape[1]
-    counted: Arrays = {side: np.zeros((2, len(corners.view(side))), np.uint32) for side in SIDES}
+    cells, corners = layout["counts"].shape[1], {name: np.asarray(held.view(name)) for name in held.content}
+    counted: Arrays = {side: np.zeros((2, len(corners[side])), np.uint32) for side in SIDES}
     counted |= {"loss": np.zeros(cells), "extremes": np.empty(0, np.float32)}
     takers = defaultdict(list)
     for at, view in enumerate(views):
         dtype = np.min_scalar_type(layout["counts"].sum()) if view.weights is None else np.float64
-        counted[f"view {at}"] = np.zeros((2, len(corners.view(f"view {at}"))), dtype)
+        counted[f"view {at}"] = np.zeros((2, len(corners[f"view {at}"])), dtype)
         counted[f"thresholds {at}"] = np.zeros(len(view.thresholds), np.int64 if view.weights is None else dtype)
         for place, cell in enumerate(view.cells.tolist()):
             takers[cell].append((at, None if view.weights is None else view.weights[0, place]))
@@ -150,17 +151,17 @@ def _count(
         counted["extremes"] = np.r_[counted["extremes"], ordered[:1], ordered[-1:]]
         counted["loss"][cell] += log_loss(ordered).sum() if cllr else 0
         for at, weight in takers[cell]:
-            add_tally(counted[f"view {at}"], corners.view(f"view {at}"), ordered, weight)
+            add_tally(counted[f"view {at}"], corners[f"view {at}"], ordered, weight)
             reached = len(ordered) - Ranked(ordered).under(views[at].thresholds)
             counted[f"thresholds {at}"] += reached if weight is None else weight * reached
 
     enough = max(SORTED_AT_LEAST, len(layout["targets"]))
     by_cell = [_Sorter(partial(count_cell, cell), max(2 * enough // cells, 4096)) for cell in range(cells)]
-    by_side = {side: _Sorter(partial(add_tally, counted[side], corners.view(side)), enough) for side in SIDES}
+    by_side = {side: _Sorter(partial(add_tally, counted[side], corners[side]), enough) for side in SIDES}
     for block in blocks:
         values = _nontargets(scores, layout, block)
         for side, span in zip(SIDES, layout.panels.spans(block), strict=True):
-            lowest, group = (np.asarray(corners.view(f"{side} {name}")[span]) for name in ("lowest", "group"))
+            lowest, group = (corners[f"{side} {name}"][span] for name in ("lowest", "group"))
             by_side[side].add(_relevant_keys(values, lowest, group, side == "model"))
         for cell, own in _by_cell(values, layout, block):
             by_cell[cell].add(own)

@@ -14,6 +14,7 @@ from evalframe.engine.pools import BLOCK_BYTES
 from evalframe.engine.shapes import Engine, Recipe, working_state
 from evalframe.engine.store import Block, Grid
 from evalframe.errors import InputError
+from evalframe.formats.numbering import places
 from evalframe.models.background import Background
 from evalframe.stage import Model, Targets
 
@@ -94,12 +95,14 @@ def enroll(
     vectors: Artifact,
     background: StoredBackground,
     excluded: np.ndarray | None = None,
+    order: pl.Series | None = None,
 ) -> Artifact:
-    """Train the models of a list in sorted order. `vectors` holds its distinct utterances in sorted order.
+    """Train the models of a list, in this `order` or sorted. `vectors` holds its distinct utterances, sorted.
 
     `excluded` pairs model numbers with background rows that must not be their negatives.
     """
-    members = enrolment.select("model", row=pl.col("utt").rank("dense") - 1).sort("model", "row")
+    members = enrolment.select("model", row=pl.col("utt").rank("dense") - 1)
+    members = members.sort("model" if order is None else pl.Series(places(members["model"], order)), "row")
     runs, rows = members["model"].rle().struct.unnest(), members["row"].to_numpy().astype(np.int64)
     names, counts = runs["value"], runs["len"].to_numpy().astype(np.int64)
     excluded = np.empty((0, 2), np.int64) if excluded is None else excluded

@@ -23,7 +23,7 @@ from evalframe.formats.numbering import places
 from evalframe.plan.full import SIDES, FullSet
 from evalframe.plan.jobs import Job
 
-PANEL_TILES = 16
+PANEL_TILES = 4
 OWN = "against a model's own enrolment"
 
 

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from evalframe.engine.artifact import Artifact
+from evalframe.engine.artifact import Artifact, as_slice
 from evalframe.engine.cohorts import statistics_at
 from evalframe.engine.columns import score_column
 from evalframe.engine.join import TILE
@@ -14,9 +14,10 @@ from evalframe.engine.matrix import MatrixTrials, Panels
 from evalframe.engine.scoring import Scorer
 from evalframe.engine.shapes import Engine
 from evalframe.engine.trials import StoredTrials
-from evalframe.scores.normalization import Norm
+from evalframe.scores.normalization import Norm, Statistics
 from evalframe.stage import Arrays
 
+ROWS_AT_ONCE = 128
 DENSE_SHARE = 1 / 32  # gathering a trial costs about as much as 32 cells of a matrix product
 
 
@@ -70,21 +71,29 @@ def _normalized(parts: Sequence[Part], norm: Norm, raw: Artifact, pairs: Artifac
 
 
 def _panel(parts: Sequence[Part], norm: Norm | None, panels: Panels, block: int) -> np.ndarray:
-    """Each tile is normalized while it is in the processor's cache."""
     scores, (models, tests) = panels.blank(block, np.float32, 0), panels.spans(block)
     for part in parts:
         numbers = part.numbers["model"][models] if part.numbers else np.arange(models.start, models.stop)
         for model_start in np.unique(numbers[numbers >= 0] // TILE * TILE).tolist():
             rows = np.flatnonzero((numbers >= model_start) & (numbers < model_start + TILE))
-            own = slice(numbers[rows[0]] - model_start, numbers[rows[-1]] - model_start + 1)
             for test_start in range(tests.start, tests.stop, TILE):
-                tile = _normalized_tile(part, norm, model_start, test_start)
-                scores[rows, test_start - tests.start : test_start - tests.start + tile.shape[1]] = tile[own]
+                tile = part.scorer.tile(model_start, test_start).astype(np.float32, copy=False)
+                own = {"model": numbers[rows, None], "test": slice(test_start, test_start + TILE)}
+                sides = {side: statistics_at(one, own[side]) for side, one in part.statistics.items()}
+                tile = tile[numbers[rows[0]] - model_start :][: len(rows)]
+                left = test_start - tests.start
+                _place(scores[:, left : left + tile.shape[1]], rows, tile, norm, sides)
     return scores.ravel()
 
 
-def _normalized_tile(part: Part, norm: Norm | None, model_start: int, test_start: int) -> np.ndarray:
-    tile = part.scorer.tile(model_start, test_start).astype(np.float32, copy=False)
-    rows = {"model": np.s_[model_start : model_start + TILE, None], "test": np.s_[test_start : test_start + TILE]}
-    sides = [statistics_at(one, rows[side]) for side, one in part.statistics.items()]
-    return norm.normalize(tile, sides) if norm else tile
+def _place(
+    columns: np.ndarray, rows: np.ndarray, tile: np.ndarray, norm: Norm | None, sides: Mapping[str, Statistics]
+) -> None:
+    """Normalize a few rows at a time, which stay in the processor's cache."""
+    for start in range(0, len(rows), ROWS_AT_ONCE):
+        some = slice(start, start + ROWS_AT_ONCE)
+        own = [
+            (mean[some], deviation[some]) if side == "model" else (mean, deviation)
+            for side, (mean, deviation) in sides.items()
+        ]
+        columns[as_slice(rows[some])] = norm.normalize(tile[some], own) if norm else tile[some]

@@ -76,10 +76,11 @@ def score_system(
     for job in whole.parts:
         ids, numbers = {"model": trials.models, "test": trials.tests}, {}
         if job.part:
-            own = {"model": job.lists["enroll"]["model"].unique().sort(), "test": group.tests_of(job).sort()}
+            own = {"model": job.lists["enroll"]["model"], "test": group.tests_of(job)}
+            own = {side: ids[side].filter(ids[side].is_in(own[side].implode())) for side in own}
             ids, numbers = own, {side: places(ids[side], own[side]) for side in own}
         with engine.working_for(job.name, part=job.part):
-            system = _System(engine, job, extracted[job.name, job.part], ids["test"])
+            system = _System(engine, job, extracted[job.name, job.part], ids)
             parts.append(Part(system.scorer(system.models, "test"), system.statistics(ids["model"]), numbers))
         made = system.vectors | {"models": system.models}
         artifacts |= {":".join(filter(None, [name, job.part])): one for name, one in made.items()}
@@ -90,16 +91,16 @@ def score_system(
 class _System:
     """A job's transforms and model trained, and its `models` enrolled."""
 
-    def __init__(self, engine: Engine, job: Job, tables: Tables, tests: pl.Series) -> None:
+    def __init__(self, engine: Engine, job: Job, tables: Tables, ids: Mapping[str, pl.Series]) -> None:
         self._engine, self._tables, self._lists = engine, tables, job.lists
         self._model, self._norm = job.system.model, job.system.norm
         for position, transform in enumerate(job.system.transforms):
             tables.add_transform(transform, *self._learning_lists(f"transforms.{position}"))
         self._utts = {role: one["utt"].unique().sort() for role, one in job.lists.items() if "." not in role}
-        self._utts["test"] = tests
+        self._utts["test"] = ids["test"]
         self.vectors = {role: tables.table(utts, role != "background") for role, utts in self._utts.items()}
         self._background = self._shared_by_models()
-        self.models = self._enrolled("enroll")
+        self.models = self._enrolled("enroll", order=ids["model"])
 
     def _learning_lists(self, slot: str) -> tuple[pl.DataFrame | None, pl.DataFrame | None]:
         return self._lists.get(f"{slot}.train"), self._lists.get(f"{slot}.adapt")
@@ -121,14 +122,14 @@ class _System:
             return self.vectors[role]
         return self._tables.means(members, self._model.averages_first)
 
-    def _enrolled(self, role: str, as_means: bool = False) -> Artifact:
+    def _enrolled(self, role: str, as_means: bool = False, order: pl.Series | None = None) -> Artifact:
         members, vectors, own_speech = self._lists[role], self.vectors[role], None
         if role != "enroll" and self._model.needs_background:
             own_speech = same_speaker(members, self._lists["background"])
         if as_means or self._model.averages_first:
             members, vectors = members.with_columns(utt="model"), self._means(role)
         members = members.unique("model") if as_means else members
-        return enroll(self._engine, self._model, members, vectors, self._background, own_speech)
+        return enroll(self._engine, self._model, members, vectors, self._background, own_speech, order)
 
     def scorer(self, models: Artifact, role: str) -> Scorer:
         if self._model.reads_frames:

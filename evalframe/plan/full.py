@@ -40,7 +40,10 @@ class AllPairs(TrialFile):
 
 @dataclass(frozen=True)
 class FullSet(TrialSet):
-    """`ids` has a table of id and speaker for each side, in sorted order. It is its own `Listed`."""
+    """`ids` has a table of id and speaker for each side, by speaker, so that few tiles hold targets.
+
+    It is its own `Listed`.
+    """
 
     ids: Mapping[str, pl.DataFrame] = field(default_factory=dict)
     dropped: int = 0
@@ -106,13 +109,12 @@ class FullSet(TrialSet):
             ):  # Kaldi's spk2utt names a model after its speaker
                 stated = stated.fill_null(pl.col("id"))
             models = models.with_columns(stated)
-        ids = {"model": models.sort("id"), "test": tests.sort("id")}
+        ids = {"model": models.sort("speaker", "id"), "test": tests.sort("speaker", "id")}
         for side, path in self._lists.items():
             refuse_collisions(path, ids[side]["id"], self.key.matching)
         if self.key.matching == "loose":
-            return replace(
-                self, ids={side: one.with_columns(pl.col("speaker").str.to_lowercase()) for side, one in ids.items()}
-            )
+            lowered = {side: one.with_columns(pl.col("speaker").str.to_lowercase()) for side, one in ids.items()}
+            return replace(self, ids={side: one.sort("speaker", "id") for side, one in lowered.items()})
         speakers = pl.concat(one["speaker"] for one in ids.values()).drop_nulls().unique().sort()
         if len(alike := speakers.filter(speakers.str.to_lowercase().is_duplicated())):
             raise InputError(

@@ -30,7 +30,7 @@ class Scored:
 
 
 class Listed(typing.Protocol):
-    """What is known of a set's trials once they are read. Ids are distinct and sorted."""
+    """What is known of a set's trials once they are read. Ids are distinct, and in the order of the stored trials."""
 
     @property
     def sizes(self) -> tuple[int, int, int]:

@@ -13,6 +13,7 @@ from evalframe.stage import Arrays, Batch, Trained, added, run_means
 
 MAX_DIMENSION = 4096  # a covariance of 134 MB, of which a reduction holds several
 NEGLIGIBLE_VARIANCE = 1e-10  # relative to the largest; not far below lies the rounding of the vectors
+ROWS_AT_ONCE = 1024
 AMPLE_FREEDOM = 2  # per direction; as it falls to 1, the smallest sample variance falls to zero
 
 
@@ -57,13 +58,17 @@ class LearnsSpeakers(LearnsScatter):
 
 def class_statistics(vectors: np.ndarray, classes: np.ndarray) -> Arrays:
     order, counts = np.argsort(classes, kind="stable"), np.unique(classes, return_counts=True)[1]
-    deviations = vectors[order].astype(np.float64)
-    # Copies of a vector add no degree of freedom. Only copies share an inner product with irrational weights.
-    marks = np.vecdot(deviations, np.cos(np.arange(vectors.shape[1])))
-    distinct = len(np.unique(classes[order] + 1j * marks))
-    means = run_means(deviations, counts)
-    deviations -= np.repeat(means, counts, axis=0)
-    return {"means": means, "counts": counts, "scatter": deviations.T @ deviations, "distinct": np.array([distinct])}
+    vectors = vectors[order] if (np.diff(classes) < 0).any() else vectors
+    means, own = run_means(vectors, counts), np.arange(len(counts)).repeat(counts)
+    scatter, marks = np.zeros((vectors.shape[1],) * 2), np.empty(len(vectors))
+    for start in range(0, len(vectors), ROWS_AT_ONCE):
+        deviations = vectors[rows := slice(start, start + ROWS_AT_ONCE)].astype(np.float64)
+        # Copies of a vector add no degree of freedom. Only copies share an inner product with irrational weights.
+        marks[rows] = np.vecdot(deviations, np.cos(np.arange(vectors.shape[1])))
+        deviations -= means.take(own[rows], axis=0)
+        scatter += deviations.T @ deviations
+    distinct = len(np.unique(own + 1j * marks))
+    return {"means": means, "counts": counts, "scatter": scatter, "distinct": np.array([distinct])}
 
 
 def overall_mean(statistics: Arrays) -> np.ndarray:
