@@ -247,3 +247,31 @@ def test_a_systems_own_enrolment_keeps_the_protocols_speakers(protocol):
     )
     with pytest.raises(InputError, match="another speaker than the protocol's: e0001"):
         full(protocol, {"a": COSINE | {"enroll": own}})
+
+
+@pytest.mark.parametrize(
+    "system",
+    [
+        {"model": {"kind": "plda", "average": "before"}, "norm": {"kind": "as", "top": 5}},
+        {"model": "cosine", "transforms": ["center"], "norm": "zt", "split": "gender"},
+    ],
+)
+def test_speakers_in_another_order_than_the_ids_keep_every_score_on_its_trial(tmp_path, small_pieces, system):
+    protocol = VectorProtocol(tmp_path, models=1100, tests_each=1, density=0.002)
+    protocol.trials = [one for one in protocol.trials if one[1] < "e0540"]
+    experiment, tests = protocol.experiment({"a": system}), sorted({trial[1] for trial in protocol.trials})
+
+    def described(utt):
+        return utt, (speaker := utt.split("-")[0])[::-1], "mf"[int(speaker[1:]) % 2]
+
+    write_table(
+        tmp_path / "enroll.tsv", "model utt speaker gender", [(name, *described(utt)) for name, utt in protocol.enroll]
+    )
+    for name, utts in (("tests", tests), ("background", dict(protocol.background)), ("cohort", dict(protocol.cohort))):
+        write_table(tmp_path / f"{name}.tsv", "utt speaker gender", map(described, utts))
+    listed = evalframe.run(experiment, out=tmp_path / "list", report=False, progress=False).scores("a")
+    experiment["protocol"] |= {"trials": "all", "tests": tmp_path / "tests.tsv", "keep_scores": True}
+    found = evalframe.run(experiment, out=tmp_path / "all", report=False, progress=False).scores("a")
+    found = found[found.indexes["trial"].get_indexer(listed.indexes["trial"])]
+    np.testing.assert_allclose(found.values, listed.values, atol=1e-3)
+    np.testing.assert_array_equal(found.target.values, listed.target.values)

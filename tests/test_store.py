@@ -153,7 +153,7 @@ def test_a_moved_run_opens_and_a_newer_format_is_refused(protocol):
     shutil.rmtree(protocol.folder / "out")
     xarray.testing.assert_equal(evalframe.open_run(protocol.folder / "moved").scores("svm"), scores)
     assert protocol.run(out="moved").results["stages"]["computed"] == 0
-    (protocol.folder / "moved/store" / store.MARKER).write_text(json.dumps({"format": 2}))
+    (protocol.folder / "moved/store" / store.STORE_MARKER).write_text(json.dumps({"format": 2}))
     with pytest.raises(InputError, match="store format 2"):
         protocol.run(out="moved")
 
