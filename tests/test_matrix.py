@@ -258,7 +258,7 @@ def test_a_systems_own_enrolment_keeps_the_protocols_speakers(protocol):
 )
 def test_speakers_in_another_order_than_the_ids_keep_every_score_on_its_trial(tmp_path, small_pieces, system):
     protocol = VectorProtocol(tmp_path, models=1100, tests_each=1, density=0.002)
-    protocol.trials = [one for one in protocol.trials if one[1] < "e0540"]
+    protocol.trials = [(*one[:3], "mf"[int(one[0][1:]) % 2]) for one in protocol.trials if one[1] < "e0540"]
     experiment, tests = protocol.experiment({"a": system}), sorted({trial[1] for trial in protocol.trials})
 
     def described(utt):
