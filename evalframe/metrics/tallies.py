@@ -17,8 +17,10 @@ GROUP_BITS = 32
 
 def add_tally(tally: np.ndarray, corners: np.ndarray, ordered: np.ndarray, weight: float | None = None) -> None:
     """Add to a tally (2, corner) how many of the sorted values have reached each corner, and how many equal it."""
-    for start in range(0, len(corners) if len(ordered) else 0, CORNERS_AT_ONCE):
-        some, own = corners[start : start + CORNERS_AT_ONCE], tally[:, start : start + CORNERS_AT_ONCE]
+    last = int(corners.searchsorted(ordered[-1], side="right")) if len(ordered) else 0  # none reaches a later one
+    for start in range(0, last, CORNERS_AT_ONCE):
+        stretch = slice(start, min(start + CORNERS_AT_ONCE, last))
+        some, own = corners[stretch], tally[:, stretch]
         places = search_rising(ordered, some)
         tied = np.flatnonzero(ordered.take(places, mode="clip") == some)
         counts = len(ordered) - places, ordered.searchsorted(some[tied], side="right") - places[tied]

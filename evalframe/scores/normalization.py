@@ -10,7 +10,7 @@ from pydantic import Field
 
 from evalframe.stage import Stage, register
 
-SCORES_PER_SELECTION = 4096
+SCORES_PER_SELECTION = 8192
 
 Statistics = tuple[np.ndarray, np.ndarray]  # means and deviations, shaped to broadcast against the scores
 
