@@ -275,3 +275,14 @@ def test_speakers_in_another_order_than_the_ids_keep_every_score_on_its_trial(tm
     found = found[found.indexes["trial"].get_indexer(listed.indexes["trial"])]
     np.testing.assert_allclose(found.values, listed.values, atol=1e-3)
     np.testing.assert_array_equal(found.target.values, listed.target.values)
+
+
+def test_too_many_common_hard_trials_are_all_counted_and_not_all_listed(tmp_path, small_pieces, monkeypatch):
+    protocol = VectorProtocol(tmp_path, models=520, tests_each=1, background=1)
+    systems = {"a": COSINE, "b": COSINE | {"norm": "t"}}
+    whole = full(protocol, systems).results["hard"]
+    monkeypatch.setattr("evalframe.engine.assessing.MOST_LISTED_OF_A_MATRIX", 50)
+    run = full(protocol, systems)
+    assert run.results["hard"] == whole
+    assert len((run.folder / "common-hard-trials.tsv").read_text().splitlines()) == 51
+    assert "Only the first 50 common hard trials" in run.results["warnings"][-1]

@@ -8,6 +8,7 @@ import numpy as np
 from evalframe.engine.artifact import Artifact
 from evalframe.engine.columns import Columns
 from evalframe.engine.hard import find_hard
+from evalframe.engine.matrix import MatrixSet
 from evalframe.engine.measuring import measure
 from evalframe.engine.outcomes import SetOutcome, SystemOutcome
 from evalframe.engine.resampling import Bootstrap, resample
@@ -18,6 +19,7 @@ from evalframe.metrics.intervals import LEVEL, RESAMPLED, compare, corrected_int
 from evalframe.plan.jobs import TrialSet
 
 FEW_UNITS = 30
+MOST_LISTED_OF_A_MATRIX = 2_000_000  # one process names them, and a full matrix can have a hundred times as many
 REVERSED_EER = 0.6
 
 
@@ -37,7 +39,11 @@ def assess(engine: Engine, outcome: SetOutcome) -> None:
     if trial_set.labelled and len(outcome.compared) > 1:
         systems = [outcome.systems[name] for name in outcome.compared]
         thresholds = np.concatenate([system.measured["exact_threshold"] for system in systems])
-        outcome.hard = find_hard(engine, [system.artifacts["scores"] for system in systems], stored.labels, thresholds)
+        columns = [system.artifacts["scores"] for system in systems]
+        most_listed = MOST_LISTED_OF_A_MATRIX if isinstance(stored, MatrixSet) else None
+        outcome.hard = find_hard(engine, columns, stored.labels, thresholds, most_listed)
+        if (listed := len(outcome.hard["common"])) < outcome.hard["common_count"][0]:
+            outcome.warnings.append(f"Only the first {listed:,} common hard trials of {trial_set.mention} are listed.")
     if trial_set.labelled and trial_set.protocol.ci:
         _add_intervals(engine, outcome)
 

@@ -14,12 +14,18 @@ from evalframe.metrics.hard import count_hard
 from evalframe.stage import Arrays, added
 
 
-def find_hard(engine: Engine, columns: Sequence[Artifact], labels: Artifact, thresholds: np.ndarray) -> Arrays:
-    """The counts of `count_hard`, with `common` as places among the stored trials."""
+def find_hard(
+    engine: Engine, columns: Sequence[Artifact], labels: Artifact, thresholds: np.ndarray, most_listed: int | None
+) -> Arrays:
+    """The counts of `count_hard`, with `common` as places among the stored trials: the first so many, or all."""
     parts = [partial(_hard, columns, labels, thresholds, block) for block in range(labels.block_count)]
-    return engine.reduce(
-        "hard-trials", [columns, labels, thresholds], parts, partial(added, joined=["common"])
-    ).arrays()
+    inputs = [columns, labels, thresholds, most_listed]
+    return engine.reduce("hard-trials", inputs, parts, partial(_merge, most_listed)).arrays()
+
+
+def _merge(most_listed: int | None, first: Arrays, second: Arrays) -> Arrays:
+    both = added(first, second, joined=["common"])
+    return both | {"common": both["common"][:most_listed]}
 
 
 def _hard(columns: Sequence[Artifact], labels: Artifact, thresholds: np.ndarray, block: int) -> Arrays:

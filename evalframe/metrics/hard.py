@@ -17,6 +17,7 @@ def count_hard(scores: np.ndarray, is_target: np.ndarray, thresholds: np.ndarray
         "shared": (hard_for_some @ hard_for_some.T).astype(np.int64),
         "tied": (scores == thresholds[:, None]).sum(axis=1),
         "common_targets": np.array([np.count_nonzero(common & is_target)]),
+        "common_count": np.array([np.count_nonzero(common)]),
         "common": np.flatnonzero(common),
     }
 
@@ -32,6 +33,6 @@ def summarize_hard(counts: dict[str, np.ndarray]) -> dict[str, object]:
             [both / (one + other) if one + other else None for both, other in zip(row, sizes, strict=True)]
             for row, one in zip(shared, sizes, strict=True)
         ],
-        "common": len(counts["common"]),
+        "common": int(counts["common_count"][0]),
         "common_targets": int(counts["common_targets"][0]),
     }
