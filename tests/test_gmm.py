@@ -70,7 +70,7 @@ def test_the_passes_at_full_size_are_em_steps_of_scikit_learn():
     start = {"weights_init": first["weights"], "means_init": first["means"], "precisions_init": 1 / first["variances"]}
     peer = GaussianMixture(6, covariance_type="diag", max_iter=3, tol=0, reg_covar=0, **start).fit(frames.astype(float))
     for name, expected in {"weights": peer.weights_, "means": peer.means_, "variances": peer.covariances_}.items():
-        np.testing.assert_allclose(last[name], expected, atol=2e-5)
+        np.testing.assert_allclose(last[name], expected, rtol=1e-4, atol=2e-5)  # three passes of float32 sums
 
 
 @pytest.mark.parametrize("components", [1, 5, 16])
