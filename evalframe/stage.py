@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from evalframe.models.background import Background
 
 Arrays = dict[str, np.ndarray]
+CLASS = "#class"  # a column of every list: each utterance's speaker, or its language if that is the task
 
 
 def added(first: Arrays, second: Arrays, joined: Collection[str] = ()) -> Arrays:
@@ -92,7 +93,8 @@ def _is_built_in(cls: type) -> bool:
 class Batch:
     """Training utterances: frames (time, dimension) or a vector each. `number` is the batch's place in its list.
 
-    `classes` numbers their speakers from 0 if the stage needs classes. A transform gets each class in one batch.
+    `classes` numbers their speakers, or languages, from 0 if the stage needs classes. A transform gets each class in
+    one batch.
     """
 
     items: Sequence[np.ndarray] | np.ndarray
@@ -115,7 +117,12 @@ class Trained(Stage):
     @property
     def class_column(self) -> str | None:
         """The column of its list that gives the batches' classes."""
-        return "speaker" if self.needs_classes else None
+        return CLASS if self.needs_classes else None
+
+    @property
+    def chosen_classes(self) -> Sequence[str]:
+        """The only classes of its list that it learns from, unless it takes all."""
+        return ()
 
     def check_training(self, utterances: int, classes: int) -> None:
         """Raise InputError if a list of this size cannot train the stage."""
@@ -206,8 +213,18 @@ class FrontEnd(Stage):
         """Speech frames (time, dimension) of mono samples at `rate`, or UnusableUtterance."""
 
 
+class Tokenizer(Stage):
+    """A source of token strings: a `FrontEnd` that decodes audio, a `FrameMap` of the system's features, or files.
+
+    Its frames are int64 rows (stream, symbol). A stream is one decoder's string, and streams follow one another.
+    """
+
+    slot = "tokens"
+
+
 class Extractor(UtteranceStage):
     slot = "vectors"
+    reads_tokens: ClassVar[bool] = False
 
     @property
     def basis(self) -> "Extractor | None":
@@ -255,13 +272,15 @@ class Target:
 class Targets:
     """A block of models. `vectors` has the `counts[0]` rows of the first, then those of the second, and so on.
 
-    `excluded` has a row (model, background row) for each pair that is one speaker.
+    `excluded` has a row (model, background row) for each pair that is one speaker, or one language. If the vectors
+    are themselves in the background, `background_rows` says where.
     """
 
     names: Sequence[str]
     vectors: np.ndarray
     counts: np.ndarray
     excluded: np.ndarray
+    background_rows: np.ndarray | None = None
 
     def __iter__(self) -> Iterator[Target]:
         own = np.split(self.vectors, np.cumsum(self.counts)[:-1])
@@ -289,6 +308,7 @@ class Model(Stage):
     slot = "model"
     needs_background: ClassVar[bool] = False
     needs_gram: ClassVar[bool] = False
+    gives_likelihoods: ClassVar[bool] = False  # so that languages can be set against one another as ratios
     models_per_block: ClassVar[int] = 32  # a power of two; fewer are taken if their vectors are long
 
     @property
@@ -331,6 +351,16 @@ class Model(Stage):
     ) -> np.ndarray:
         """The score of each (model row, test row)."""
         raise NotImplementedError
+
+
+class TokenModel(Model, UtteranceStage):
+    """A model of token strings, with no vectors: its batches, its targets' `vectors` and its tests are frames."""
+
+    slot = "model"
+
+    @property
+    def reads_frames(self) -> bool:
+        return True
 
 
 # Importing a stage registers it. That waits until one is named, since score files need none.

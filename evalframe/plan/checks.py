@@ -9,6 +9,7 @@ from evalframe.errors import InputError, Problems, counted, some
 from evalframe.plan.full import FullSet
 from evalframe.plan.jobs import Job, Plan, describe_unusable, training_lists
 from evalframe.scores.normalization import SNorm
+from evalframe.stage import CLASS
 
 DROP_REMEDY = "Correct the input, or set drop_unusable = true to leave such trials out."
 
@@ -60,7 +61,7 @@ def _check_list(job: Job, role: str) -> None:
     is_grouped = role == "t_cohort" or (role == "z_cohort" and isinstance(norm, SNorm))
     needed = "model" if is_grouped else stage.class_column if stage else None
     if needed and len(nameless := table.filter(pl.col(needed).is_null())):
-        column = "speaker" if needed == "model" else needed
+        column = "speaker" if needed in ("model", CLASS) else needed
         raise InputError(
             f"its {role} list needs a {column} for every utterance, and {some(nameless['utt'].to_list())} "
             f"have none. Add a {column} column to the list or the manifest."

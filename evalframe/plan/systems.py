@@ -18,7 +18,7 @@ from evalframe.plan.jobs import Group, Job, Plan, TrialSet, training_lists
 from evalframe.plan.sources import AudioSource, Source, VectorSource
 from evalframe.plan.splits import described, models_in_parts, utterances_in_parts
 from evalframe.scores.normalization import SNorm, TNorm
-from evalframe.stage import Trained
+from evalframe.stage import CLASS, Trained
 from evalframe.vectors.file import VectorFiles
 
 Value = TypeVar("Value")
@@ -195,6 +195,7 @@ def _with_speakers(
     """The list in sorted order, with speakers from the manifest where it names none, and cohort models."""
     if manifest and table["speaker"].has_nulls():
         table = table.with_columns(pl.col("speaker").fill_null(manifest.speakers(table["utt"], matching)))
+    table = table.with_columns(table["speaker"].alias(CLASS))
     is_grouped = role == "t_cohort" or (role == "z_cohort" and isinstance(system.norm, SNorm))
     if is_grouped and isinstance(system.norm, TNorm):
         by_speaker = system.norm.cohort_by == "speaker"
