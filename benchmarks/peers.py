@@ -8,16 +8,36 @@ import sys
 import numpy as np
 
 
-def glds_vector(samples, kept=None, dtype=np.float64):
-    """`kept` stands in for a voice detector, so that both sides expand the same number of frames."""
+def cepstra(samples, first, end):
+    """With mean subtraction and RASTA."""
     import python_speech_features as psf
     from scipy.signal import lfilter
+
+    raw = psf.mfcc(samples, 8000, 0.02, 0.01, end, 26, 256, 300, 3300, appendEnergy=False, winfunc=np.hamming)[
+        :, first:
+    ]
+    return lfilter([0.2, 0.1, 0, -0.1, -0.2], [1, -0.98], raw - raw.mean(axis=0), axis=0)
+
+
+def mfcc_frames(samples):
+    import python_speech_features as psf
+
+    statics = cepstra(samples, 1, 20)
+    return np.hstack([statics, psf.delta(statics, 2)])
+
+
+def sdc_frames(samples, with_statics=False, d=2, p=3, k=7):
+    statics = cepstra(samples, 0, 7)
+    padded = np.pad(statics, ((d, (k - 1) * p + d), (0, 0)), "edge")
+    deltas = padded[2 * d :] - padded[: -2 * d]
+    return np.hstack([statics] * with_statics + [deltas[i * p : i * p + len(statics)] for i in range(k)])
+
+
+def glds_vector(samples, kept=None, dtype=np.float64, front_end=mfcc_frames):
+    """`kept` stands in for a voice detector, so that both sides expand the same number of frames."""
     from sklearn.preprocessing import PolynomialFeatures
 
-    cepstra = psf.mfcc(samples, 8000, 0.02, 0.01, 20, 26, 256, 300, 3300, appendEnergy=False, winfunc=np.hamming)[:, 1:]
-    cepstra = lfilter([0.2, 0.1, 0, -0.1, -0.2], [1, -0.98], cepstra - cepstra.mean(axis=0), axis=0)
-    frames = np.hstack([cepstra, psf.delta(cepstra, 2)])[:kept].astype(dtype)
-    return PolynomialFeatures(3).fit_transform(frames).mean(axis=0)
+    return PolynomialFeatures(3).fit_transform(front_end(samples)[:kept].astype(dtype)).mean(axis=0)
 
 
 def glds_vectors(paths, kept):

@@ -366,6 +366,7 @@ class TokenModel(Model, UtteranceStage):
 # Importing a stage registers it. That waits until one is named, since score files need none.
 STAGE_MODULES = (
     "frontend.mfcc",
+    "frontend.sdc",
     "frontend.fbank",
     "vectors.glds",
     "vectors.supervector",

@@ -92,3 +92,11 @@ def deltas(frames: np.ndarray, reach: int) -> np.ndarray:
         difference *= offset / denominator
         slope += difference
     return slope
+
+
+def shifted_deltas(frames: np.ndarray, reach: int, shift: int, blocks: int) -> list[np.ndarray]:
+    """Block i at frame t is c(t + i shift + reach) - c(t + i shift - reach), with the edge frames repeated."""
+    count = len(frames)
+    padded = frames.take(np.arange(-reach, count + (blocks - 1) * shift + reach), axis=0, mode="clip")
+    differences = padded[2 * reach :] - padded[: -2 * reach]
+    return [differences[block * shift :][:count] for block in range(blocks)]

@@ -1,10 +1,11 @@
-"""The MFCC front end."""
+"""The MFCC front end, and what it shares with other front ends on mel cepstra."""
 
+from abc import abstractmethod
 from functools import lru_cache
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, SerializeAsAny, model_validator
 
 from evalframe.frontend.cepstra import Analyser, cepstral_basis, deltas, mel_filters
 from evalframe.frontend.compensation import COMPENSATIONS, warp
@@ -18,9 +19,9 @@ TELEPHONE_BAND = (300.0, 3300.0)
 FEWEST_WARP_FRAMES = 3
 
 
-@register
-class Mfcc(Spectral):
-    kind = "mfcc"
+class Cepstral(Spectral):
+    """Cepstra are compensated and perhaps mapped, then joined by their dynamics, and only then are pauses dropped."""
+
     rate: int = Field(TELEPHONE_RATE, ge=TELEPHONE_RATE, le=192_000)
     window_ms: float = Field(20, ge=5, le=200)
     filters: int = Field(26, ge=2, le=256)
@@ -30,8 +31,6 @@ class Mfcc(Spectral):
     compensate: tuple[Literal["cmn", "rasta", "variance", "warp"], ...] = ("cmn", "rasta")
     warp_ms: float = Field(3000, gt=0, le=60_000)
     mapping: MappingSettings | None = None
-    deltas: int = Field(1, ge=0, le=2)
-    delta_window: int = Field(2, ge=1, le=50)
     vad: bool = True
     vad_range_db: float = Field(30, gt=0)
     min_speech_ms: float = Field(30, ge=0)
@@ -54,10 +53,6 @@ class Mfcc(Spectral):
         return _analyser(self).filters
 
     @property
-    def dimension(self) -> int:
-        return self.ceps * (1 + self.deltas)
-
-    @property
     def _warp_frames(self) -> int:
         return round(self.warp_ms / self.step_ms)
 
@@ -66,14 +61,15 @@ class Mfcc(Spectral):
         if not self.mapping:
             return self, None
         unmapped = self.model_copy(update={"mapping": None})
-        return _MarkedStatics(**dict(unmapped) | {"deltas": 0}), _Mapping(**dict(self.mapping), front_end=unmapped)
+        analysis = {name: value for name, value in unmapped if name in Mfcc.model_fields}
+        return _MarkedStatics(**analysis | {"deltas": 0}), _Mapping(**dict(self.mapping), front_end=unmapped)
 
     def frames(self, samples: np.ndarray) -> np.ndarray:
         if self.mapping:
             raise TypeError("A mapping has to be trained, so its frames come from the two stages in `steps`.")
-        return self.finish(*self.statics(samples))
+        return self.finish(*self.compensated(samples))
 
-    def statics(self, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def compensated(self, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Every frame's compensated cepstra, and which frames are speech."""
         analyser = _analyser(self)
         self.check_samples(samples, len(analyser.window))
@@ -98,11 +94,29 @@ class Mfcc(Spectral):
         return cepstra, speech
 
     def finish(self, cepstra: np.ndarray, speech: np.ndarray) -> np.ndarray:
-        """The speech frames, with deltas."""
+        """The final speech frames."""
+        return np.hstack(self.parts(cepstra)).compress(speech, axis=0)
+
+    @abstractmethod
+    def parts(self, cepstra: np.ndarray) -> list[np.ndarray]:
+        """The arrays (frame, coefficient) that stand side by side in the final frames."""
+
+
+@register
+class Mfcc(Cepstral):
+    kind = "mfcc"
+    deltas: int = Field(1, ge=0, le=2)
+    delta_window: int = Field(2, ge=1, le=50)
+
+    @property
+    def dimension(self) -> int:
+        return self.ceps * (1 + self.deltas)
+
+    def parts(self, cepstra: np.ndarray) -> list[np.ndarray]:
         parts = [cepstra]
         for _ in range(self.deltas):
             parts.append(deltas(parts[-1], self.delta_window))
-        return np.hstack(parts).compress(speech, axis=0)
+        return parts
 
 
 class _MarkedStatics(Mfcc):
@@ -113,11 +127,11 @@ class _MarkedStatics(Mfcc):
         return self.ceps + 1
 
     def frames(self, samples: np.ndarray) -> np.ndarray:
-        return marked(*self.statics(samples))
+        return marked(*self.compensated(samples))
 
 
 class _Mapping(ChannelMap):
-    front_end: Mfcc
+    front_end: SerializeAsAny[Cepstral]  # or the subclass's own settings would be missing from the identity
 
     def apply(self, state: Arrays, frames: np.ndarray) -> np.ndarray:
         cepstra, speech = unmarked(frames)
@@ -125,7 +139,7 @@ class _Mapping(ChannelMap):
 
 
 @lru_cache(maxsize=16)
-def _analyser(settings: Mfcc) -> Analyser:
+def _analyser(settings: Cepstral) -> Analyser:
     length, step = (int(ms * settings.rate / 1000 + 0.5) for ms in (settings.window_ms, settings.step_ms))
     fft_size = 1 << (length - 1).bit_length()
     orders = np.arange(settings.ceps) + (not settings.c0)
