@@ -1,11 +1,13 @@
-"""150 s of speech to a GLDS vector, beside python_speech_features and scikit-learn, on one core.
+"""150 s of speech to a GLDS vector of MFCC or SDC, beside python_speech_features and scikit-learn, on one core.
 
 python benchmarks/glds.py MANIFEST
 """
 
 import sys
 import tempfile
-from itertools import count
+from functools import partial
+from itertools import count, product
+from math import comb
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +20,15 @@ import evalframe
 from evalframe.formats.audio import Recording, read
 from evalframe.formats.lists import read_manifest
 from evalframe.frontend.mfcc import Mfcc
+from evalframe.frontend.sdc import Sdc
 from evalframe.vectors.glds import Glds
 
 RATE = 8000
+FRONT_ENDS = [
+    (Mfcc(), peers.mfcc_frames),
+    (Sdc(), peers.sdc_frames),
+    (Sdc(statics=True), partial(peers.sdc_frames, with_statics=True)),
+]
 
 
 def speech(manifest, seconds):
@@ -30,20 +38,24 @@ def speech(manifest, seconds):
     return np.concatenate(parts)[: seconds * RATE]
 
 
-def in_memory(samples):
-    state = {"scale": np.ones(10_660)}
-    every_frame = Mfcc(vad=False)
-    own, peer = Glds().extract(state, every_frame.frames(samples)), peers.glds_vector(samples)
+def in_memory(samples, front_end, peer_front_end):
+    state = {"scale": np.ones(comb(front_end.dimension + 3, 3))}
+    every_frame = front_end.model_copy(update={"vad": False})
+    peer_vector = partial(peers.glds_vector, samples, front_end=peer_front_end)
+    own, peer = Glds().extract(state, every_frame.frames(samples)), peer_vector()
     difference = np.linalg.norm(own - peer) / np.linalg.norm(peer)
-    kept = len(Mfcc().frames(samples))
+    kept = len(front_end.frames(samples))
     (double, single, ours), _ = best_of(
         7,
-        lambda: peers.glds_vector(samples, kept),
-        lambda: peers.glds_vector(samples, kept, np.float32),
-        lambda: Glds().extract(state, Mfcc().frames(samples)),
+        lambda: peer_vector(kept),
+        lambda: peer_vector(kept, np.float32),
+        lambda: Glds().extract(state, front_end.frames(samples)),
     )
     seconds = len(samples) // RATE
-    print(f"{seconds} s, {kept:,} speech frames; relative difference of the vectors {difference:.1e}")
+    print(
+        f"{front_end.dimension} {front_end.kind.upper()} features, {seconds} s, {kept:,} speech frames; "
+        f"relative difference of the vectors {difference:.1e}"
+    )
     report("  samples to vector", double, ours, "10x" if seconds == 150 else "")
     report("  the same, the peer expanding in float32", single, ours)
 
@@ -78,6 +90,6 @@ def whole_runs(samples, folder, files=60):
 if __name__ == "__main__":
     audio = speech(Path(sys.argv[1]), 60 * 150)
     with threadpool_limits(1), tempfile.TemporaryDirectory() as scratch:
-        for length in (150, 5):
-            in_memory(audio[: length * RATE])
+        for front_ends, length in product(FRONT_ENDS, (150, 5)):
+            in_memory(audio[: length * RATE], *front_ends)
         whole_runs(audio, Path(scratch))
