@@ -143,6 +143,7 @@ def test_a_working_set_past_the_limit_is_refused(monkeypatch):
     background, targets, _ = simulate(dimension=700)
     with pytest.raises(InputError, match="more than 200 background vectors"):
         enrolled(EpsilonSvr(epsilon=0), targets, background)
+    monkeypatch.undo()
     with pytest.raises(InputError, match="12,000 of the 40,000 background vectors"):
         NuSvr().check_enrolment(["m"], np.array([1]), 40_000)
 

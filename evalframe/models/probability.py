@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from evalframe.models.background import Background
-from evalframe.models.working_set import Problem, solve
+from evalframe.models.working_set import Problem, solved
 
 if TYPE_CHECKING:
     from evalframe.models.svm import TwoClassSvm
@@ -17,25 +17,16 @@ def held_out_scores(svm: "TwoClassSvm", problem: Problem, background: Background
     """Cross-validated scores of the target vectors and of the negatives. Item i is in fold i mod 5."""
     own_fold = np.arange(len(problem.vectors)) % FOLDS
     negative_fold = np.where(problem.negatives, (np.cumsum(problem.negatives) - 1) % FOLDS, -1)
-    folds = [
-        Problem(
-            problem.name,
-            problem.vectors[own_fold != fold],
-            problem.products[own_fold != fold],
-            problem.negatives & (negative_fold != fold),
-        )
-        for fold in range(FOLDS)
-    ]
-    solve(svm, folds, background)
+    folds = (problem.part(own_fold != fold, negative_fold != fold) for fold in range(FOLDS))
 
     norms, dimension = problem.own_norms, problem.vectors.shape[1]
     own_kernel = svm.apply_kernel(problem.own_products, norms, norms, dimension)
     kernel = svm.apply_kernel(problem.products, norms, background.squared_norms, dimension)
     targets, negatives = [], []
-    for fold, solved in enumerate(folds):
-        scores = own_kernel[:, own_fold != fold] @ solved.own_coefficients + solved.bias
-        targets.append((scores + kernel[:, solved.support] @ solved.coefficients)[own_fold == fold])
-        negatives.append(solved.values[negative_fold == fold])
+    for fold, part in enumerate(solved(svm, folds, background)):
+        scores = own_kernel[:, own_fold != fold] @ part.own_coefficients + part.bias
+        targets.append((scores + kernel[:, part.support] @ part.coefficients)[own_fold == fold])
+        negatives.append(part.values[negative_fold == fold])
     return np.concatenate(targets), np.concatenate(negatives)
 
 

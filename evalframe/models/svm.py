@@ -1,7 +1,7 @@
 """One SVM per target: LIBSVM's five kinds and four kernels."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from math import ceil
 from typing import Any, ClassVar, Literal, Self
@@ -12,12 +12,14 @@ from pydantic import Field, model_validator
 from evalframe.errors import InputError, some_of
 from evalframe.models import bilinear
 from evalframe.models.background import Background, squared_norms
+from evalframe.models.codebook import codebook
 from evalframe.models.probability import FOLDS, fit_sigmoid, held_out_scores, to_probability
-from evalframe.models.working_set import MAX_ROWS, Problem, solve
-from evalframe.stage import Arrays, Model, Targets, register
+from evalframe.models.working_set import FEW_TARGETS, MAX_TARGETS, Problem, most_rows, solved
+from evalframe.stage import Arrays, Model, Target, Targets, register
 
 SUPPORT_PER_PRODUCT = 2048
 MAX_ITERATIONS = 10_000_000  # LIBSVM's own limit, which scikit-learn lifts
+CODEBOOK_DEFAULTS = {"codebook_size": 40, "codebook_iterations": 10, "seed": 0}
 
 
 class Svm(Model):
@@ -29,10 +31,51 @@ class Svm(Model):
     degree: int = Field(3, ge=1)
     coef0: float = 0.0
     tolerance: float = Field(1e-3, ge=1e-7, lt=1)
+    targets: Literal["whole", "mean", "codebook"] = "whole"
+    # None without a codebook, so that dumped settings can be read again.
+    codebook_size: int | None = Field(None, ge=1, le=MAX_TARGETS)
+    codebook_iterations: int | None = Field(None, ge=1, le=10_000)
+    seed: int | None = Field(None, ge=0, lt=2**32)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _codebook_settings_have_a_codebook(cls, settings: Any) -> Any:
+        if not isinstance(settings, Mapping):
+            return settings
+        given = {name: settings[name] for name in CODEBOOK_DEFAULTS if settings.get(name) is not None}
+        if settings.get("targets") == "codebook":
+            return {**settings, **CODEBOOK_DEFAULTS, **given}
+        if given:
+            raise ValueError(f'{next(iter(given))} only acts on a codebook: set targets = "codebook"')
+        return settings
 
     @property
     def scores_pairs(self) -> bool:
         return self.kernel == "linear"
+
+    def _reduced_counts(self, utterances: np.ndarray) -> np.ndarray:
+        most = 1 if self.targets == "mean" else self.codebook_size
+        return np.minimum(utterances, most) if most else utterances
+
+    def _reduced(self, targets: Targets) -> Targets:
+        """The target vectors that the solver sees."""
+        if self.targets == "whole":
+            return targets
+        if self.targets == "mean":
+            own = [one.vectors.mean(axis=0, dtype=np.float64, keepdims=True) for one in targets]
+        else:
+            assert self.codebook_size and self.codebook_iterations and self.seed is not None
+            own = [codebook(one.vectors, self.codebook_size, self.codebook_iterations, self.seed) for one in targets]
+        counts = np.array([len(vectors) for vectors in own])
+        return Targets(targets.names, np.concatenate(own, dtype=np.float32), counts, targets.excluded)
+
+    def check_enrolment(self, names: Sequence[str], utterances: np.ndarray, background: int | np.ndarray) -> None:
+        """`background` is the number of negatives, of all models or of each."""
+        if (too_many := self._reduced_counts(utterances) > MAX_TARGETS).any():
+            raise InputError(
+                f"An SVM takes at most {MAX_TARGETS:,} target vectors, and these models have more: "
+                f'{some_of(names, too_many)}. Set targets = "codebook", or use the model "gaussian" on short vectors.'
+            )
 
     def gamma_for(self, dimension: int) -> float:
         return self.gamma or 1 / dimension
@@ -68,21 +111,23 @@ class Svm(Model):
         coefficients[fitted.support_] = fitted.dual_coef_[0]
         return coefficients, float(fitted.intercept_[0])
 
-    def _as_arrays(self, solved: Sequence[Problem], background: Background) -> tuple[Arrays, Arrays]:
-        bias = np.array([problem.bias for problem in solved])
+    def _as_arrays(self, problems: Iterable[Problem], background: Background) -> tuple[Arrays, Arrays]:
+        """Takes solved problems one by one, so that only their solutions are held together."""
+        per_model, other = zip(*(self._solution(problem, background) for problem in problems), strict=True)
+        return (
+            {name: np.array([one[name] for one in per_model]) for name in per_model[0]},
+            {name: np.concatenate([one[name] for one in other]) for name in other[0]},
+        )
+
+    def _solution(self, problem: Problem, background: Background) -> tuple[dict[str, Any], Arrays]:
+        """A model's row of each array that has one per model, and its stretch of the others."""
         if self.kernel == "linear":
-            weights = np.stack([problem.weights(background) for problem in solved])
-            return {"weights": weights, "bias": bias.astype(np.float32)}, {}
-        per_model = {
-            "bias": bias,
-            "own_count": np.array([len(problem.vectors) for problem in solved]),
-            "support_count": np.array([len(problem.support) for problem in solved]),
-        }
-        return per_model, {
-            "own_vectors": np.concatenate([problem.vectors for problem in solved]),
-            "own_coefficients": np.concatenate([problem.own_coefficients for problem in solved]),
-            "support": np.concatenate([problem.support for problem in solved]),
-            "coefficients": np.concatenate([problem.coefficients for problem in solved]),
+            return {"weights": problem.weights(background), "bias": np.float32(problem.bias)}, {}
+        return {"bias": problem.bias, "own_count": len(problem.vectors), "support_count": len(problem.support)}, {
+            "own_vectors": problem.vectors,
+            "own_coefficients": problem.own_coefficients,
+            "support": problem.support,
+            "coefficients": problem.coefficients,
         }
 
     def score(self, models: Arrays, tests: np.ndarray, background: Background) -> np.ndarray:
@@ -141,14 +186,15 @@ class OneClass(Svm):
     nu: float = Field(0.5, gt=0, lt=1)
 
     def enroll(self, targets: Targets, background: Background) -> tuple[Arrays, Arrays]:
+        return self._as_arrays(map(self._solved, self._reduced(targets)), background)
+
+    def _solved(self, target: Target) -> Problem:
         from sklearn.svm import OneClassSVM
 
-        problems = [Problem(target.name, target.vectors, np.empty(0), np.empty(0)) for target in targets]
-        for problem in problems:
-            norms = problem.own_norms
-            kernel = self.apply_kernel(problem.own_products, norms, norms, problem.vectors.shape[1])
-            problem.own_coefficients, problem.bias = self._fit(problem.name, partial(OneClassSVM, nu=self.nu), kernel)
-        return self._as_arrays(problems, background)
+        problem = Problem(target.name, target.vectors, np.empty(0), np.empty(0))
+        kernel = self.apply_kernel(problem.own_products, problem.own_norms, problem.own_norms, target.vectors.shape[1])
+        problem.own_coefficients, problem.bias = self._fit(problem.name, partial(OneClassSVM, nu=self.nu), kernel)
+        return problem
 
 
 class TwoClassSvm(Svm):
@@ -170,34 +216,51 @@ class TwoClassSvm(Svm):
         """The smallest working set on which the problem is feasible."""
         return 1
 
-    def check_enrolment(self, names: Sequence[str], utterances: np.ndarray, background: int) -> None:
-        if self.probability and (utterances.min() < 2 or background < FOLDS):
+    def check_enrolment(self, names: Sequence[str], utterances: np.ndarray, background: int | np.ndarray) -> None:
+        super().check_enrolment(names, utterances, background)
+        counts = self._reduced_counts(utterances)
+        if self.probability and (counts.min() < 2 or np.min(background) < FOLDS):
+            remedy = "Enrol more utterances" if np.array_equal(counts, utterances) else "Keep more target vectors"
             raise InputError(
                 f"probability fits a sigmoid on held-out scores, so it needs {FOLDS} background utterances "
-                f"and two per model. Models with one: {some_of(names, utterances < 2) or 'none'}. "
-                "Enrol more utterances or turn probability off."
+                f"and two per model. Models with one: {some_of(names, counts < 2) or 'none'}. "
+                f"{remedy} or turn probability off."
             )
-        if min(self.fewest_rows(int(utterances.max()), background), background) > MAX_ROWS:
-            raise InputError(
-                f"With this nu, a model needs more than {MAX_ROWS:,} of the {background:,} background vectors "
-                "in its solver at once, which is the limit. Lower nu, or use a smaller background."
-            )
+        for own, negatives in np.unique(np.broadcast_arrays(counts, background), axis=1).T.tolist():
+            if min(self.fewest_rows(own, negatives), negatives) > most_rows(own):
+                raise InputError(
+                    f"With this nu, a model needs more than {most_rows(own):,} of the {negatives:,} background vectors "
+                    "in its solver at once, which is the limit. Lower nu, or use a smaller background."
+                )
 
     def enroll(self, targets: Targets, background: Background) -> tuple[Arrays, Arrays]:
-        products = background.products_with(targets.vectors)
-        problems = []
-        for target, own_products in zip(targets, np.split(products, np.cumsum(targets.counts)[:-1]), strict=True):
-            negatives = np.ones(len(background), bool)
-            negatives[target.excluded] = False
-            if not negatives.any():
-                raise InputError(f"Model {target.name}: the background holds no other speaker.")
-            problems.append(Problem(target.name, target.vectors, own_products, negatives))
-        solve(self, problems, background)
-        per_model, other = self._as_arrays(problems, background)
+        return self._as_arrays(solved(self, _problems(self._reduced(targets), background), background), background)
+
+    def _solution(self, problem: Problem, background: Background) -> tuple[dict[str, Any], Arrays]:
+        per_model, other = super()._solution(problem, background)
         if self.probability:
-            sigmoids = [fit_sigmoid(*held_out_scores(self, problem, background)) for problem in problems]
-            per_model["sigmoid"] = np.stack(sigmoids)
+            per_model["sigmoid"] = fit_sigmoid(*held_out_scores(self, problem, background))
         return per_model, other
+
+
+def _problems(targets: Targets, background: Background) -> Iterator[Problem]:
+    """Each is made when it is asked for, since the products of many target vectors are large."""
+    ends = np.cumsum(targets.counts)[:-1]
+    own_rows: Sequence[np.ndarray | None] = [None] * len(targets.counts)
+    products: Iterable[np.ndarray]
+    if targets.background_rows is not None:
+        own_rows = rows = np.split(targets.background_rows, ends)
+        products = map(background.products_of, rows)
+    elif targets.counts.max() > FEW_TARGETS:
+        products = (background.products_with(target.vectors) for target in targets)
+    else:
+        products = np.split(background.products_with(targets.vectors), ends)  # one pass over the background for all
+    for target, own_products, own in zip(targets, products, own_rows, strict=True):
+        negatives = np.ones(len(background), bool)
+        negatives[target.excluded] = False
+        if not negatives.any():
+            raise InputError(f"Model {target.name}: the background holds no other speaker or language. Add some to it.")
+        yield Problem(target.name, target.vectors, own_products, negatives, own)
 
 
 def _per_class(size: int, own: int, target: float, background: float) -> np.ndarray:
@@ -243,9 +306,10 @@ class NuSvc(TwoClassSvm):
         # An even sum could put every coefficient at a bound, which leaves the bias and scale undetermined.
         return self.nu * (own + negatives) if self.nu else min(own, negatives) - 0.5
 
-    def check_enrolment(self, names: Sequence[str], utterances: np.ndarray, background: int) -> None:
+    def check_enrolment(self, names: Sequence[str], utterances: np.ndarray, background: int | np.ndarray) -> None:
         super().check_enrolment(names, utterances, background)
-        own = utterances - np.ceil(utterances / FOLDS) * self.probability
+        counts = self._reduced_counts(utterances)
+        own = counts - np.ceil(counts / FOLDS) * self.probability
         limits = 2 * np.minimum(own, background) / (own + background)
         if self.nu and self.nu >= limits.min():
             raise InputError(

@@ -5,7 +5,7 @@ on the whole background; rows that break its optimality conditions join the set,
 again. When none is left, the solution is that of the whole problem.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -21,6 +21,9 @@ FIRST_ROWS = 128
 PRUNING_ROUNDS = 6  # later rounds only add rows, so the search must end
 MAX_ROWS = 12_000  # LIBSVM's float64 kernel matrix is then 1.2 GB
 ROWS_PER_PRODUCT = 256
+FEW_TARGETS = 32  # a speaker has no more, as a rule, and a language far more
+MAX_TARGETS = 5_000
+FIRST_ROWS_PER_TARGET = 8  # if they are many
 
 
 @dataclass
@@ -31,23 +34,56 @@ class Problem:
     vectors: np.ndarray
     products: np.ndarray  # (target vector, background)
     negatives: np.ndarray
+    own_rows: np.ndarray | None = None  # if the target vectors are in the background
 
     def __post_init__(self) -> None:
-        precise = self.vectors.astype(np.float64)
-        self.own_products = precise @ precise.T
+        if self.own_rows is None:
+            precise = self.vectors.astype(np.float64)
+            self.own_products = precise @ precise.T
+        else:
+            self.own_products = self.products[:, self.own_rows].astype(np.float64)
         self.own_norms = self.own_products.diagonal()
         self.rounds = 0
         self.rows = self.support = np.empty(0, np.intp)
         self.own_coefficients = self.coefficients = self.own_values = self.values = np.empty(0)
         self.bias = 0.0
 
+    def part(self, targets: np.ndarray, negatives: np.ndarray) -> "Problem":
+        """The unsolved problem of the target vectors and the negatives that these masks keep."""
+        own_rows = None if self.own_rows is None else self.own_rows[targets]
+        return Problem(self.name, self.vectors[targets], self.products[targets], self.negatives & negatives, own_rows)
+
     def weights(self, background: Background) -> np.ndarray:
         """The one vector that a linear solution collapses to."""
-        weights = self.own_coefficients @ self.vectors
+        weights = np.zeros(self.vectors.shape[1])
+        for some in _slices(len(self.vectors)):  # each product makes a float64 copy
+            weights += self.own_coefficients[some] @ self.vectors[some]
         coefficients = self.coefficients.astype(np.float32)
         for start in range(0, len(self.support), 16):  # few enough rows to stay in cache
             weights += coefficients[start : start + 16] @ background.vectors[self.support[start : start + 16]]
         return weights.astype(np.float32)
+
+
+def _slices(rows: int) -> Iterator[slice]:
+    return (slice(start, start + ROWS_PER_PRODUCT) for start in range(0, rows, ROWS_PER_PRODUCT))
+
+
+def most_rows(own: int) -> int:
+    """The largest working set, beside so many target vectors."""
+    return MAX_ROWS if own <= FEW_TARGETS else MAX_ROWS - own
+
+
+def solved(svm: "TwoClassSvm", problems: Iterable[Problem], background: Background) -> Iterator[Problem]:
+    """The problems in their order, solved. One of many targets is large, so it waits for no later one."""
+    waiting = []
+    for problem in problems:
+        waiting.append(problem)
+        if len(problem.vectors) > FEW_TARGETS:
+            solve(svm, waiting, background)
+            yield from waiting
+            waiting = []
+    solve(svm, waiting, background)
+    yield from waiting
 
 
 def solve(svm: "TwoClassSvm", problems: Sequence[Problem], background: Background) -> None:
@@ -57,13 +93,22 @@ def solve(svm: "TwoClassSvm", problems: Sequence[Problem], background: Backgroun
     for problem in problems:
         likeness = problem.products.mean(axis=0) - background.mean_products
         likeness[~problem.negatives] = -np.inf
-        problem.rows = np.sort(_highest(likeness, max(FIRST_ROWS, _fewest_rows(svm, problem))))
+        problem.rows = np.sort(_highest(likeness, max(_first_rows(problem), _fewest_rows(svm, problem))))
     with config_context(assume_finite=True, skip_parameter_validation=True):
         while problems:
             for problem in problems:
                 _solve_working_set(svm, problem, background)
             _score_background(svm, problems, background)
             problems = [problem for problem in problems if _choose_next_rows(svm, problem)]
+
+
+def _first_rows(problem: Problem) -> int:
+    """Many targets have many support vectors. Starting small would then repeat nearly the whole solve."""
+    own, negatives = len(problem.vectors), int(problem.negatives.sum())
+    if own <= FEW_TARGETS:
+        return FIRST_ROWS
+    likely = FIRST_ROWS_PER_TARGET * own
+    return min(negatives if likely > negatives / 3 else likely, most_rows(own))
 
 
 def _fewest_rows(svm: "TwoClassSvm", problem: Problem) -> int:
@@ -79,10 +124,10 @@ def _highest(values: np.ndarray, count: int) -> np.ndarray:
 
 def _solve_working_set(svm: "TwoClassSvm", problem: Problem, background: Background) -> None:
     own, rows = len(problem.vectors), problem.rows
-    if len(rows) > MAX_ROWS:
+    if len(rows) > most_rows(own):
         raise InputError(
-            f"Model {problem.name} needs more than {MAX_ROWS:,} background vectors in its solver at once, "
-            "which is the limit. Raise epsilon, or use a smaller background."
+            f"Model {problem.name} needs more than {most_rows(own):,} background vectors in its solver at once, "
+            "which is the limit. Raise epsilon, or use a smaller background or fewer target vectors."
         )
     products = np.empty((own + len(rows),) * 2)
     products[:own, :own] = problem.own_products
@@ -108,12 +153,14 @@ def _score_background(svm: "TwoClassSvm", problems: Sequence[Problem], backgroun
         return
     norms, dimension = background.squared_norms, background.vectors.shape[1]
     for problem in problems:
-        own_kernel = svm.apply_kernel(problem.products, problem.own_norms, norms, dimension)
-        problem.values = problem.own_coefficients @ own_kernel + problem.bias
-        for start in range(0, len(problem.support), ROWS_PER_PRODUCT):
-            rows = problem.support[start : start + ROWS_PER_PRODUCT]
+        problem.values = np.full(len(norms), problem.bias)
+        for some in _slices(len(problem.vectors)):
+            kernel = svm.apply_kernel(problem.products[some], problem.own_norms[some], norms, dimension)
+            problem.values += problem.own_coefficients[some] @ kernel
+        for some in _slices(len(problem.support)):
+            rows = problem.support[some]
             kernel = svm.apply_kernel(background.products_of(rows), norms[rows], norms, dimension)
-            problem.values += problem.coefficients[start : start + len(rows)].astype(kernel.dtype) @ kernel
+            problem.values += problem.coefficients[some].astype(kernel.dtype) @ kernel
 
 
 def _choose_next_rows(svm: "TwoClassSvm", problem: Problem) -> bool:
@@ -128,11 +175,11 @@ def _choose_next_rows(svm: "TwoClassSvm", problem: Problem) -> bool:
         return bool(outside[nearest].any())
 
     kept = problem.support if problem.rounds <= PRUNING_ROUNDS else problem.rows
-    supporting = len(problem.support)
+    supporting, room = len(problem.support), most_rows(len(problem.vectors))
     added = min(max(2 * violators, supporting // 2), max(FIRST_ROWS, 2 * supporting))
-    added = max(min(added, MAX_ROWS - len(kept)), _fewest_rows(svm, problem) - len(kept), 1)
+    added = max(min(added, room - len(kept)), _fewest_rows(svm, problem) - len(kept), 1)
     everything = len(excess)
-    if 8 * FIRST_ROWS < everything <= MAX_ROWS and len(kept) + added > everything / 3:
+    if 8 * FIRST_ROWS < everything <= room and len(kept) + added > everything / 3:
         added = everything  # one solve on it then costs less than the rounds still to come
     excess[kept] = excess[~problem.negatives] = -np.inf
     problem.rows = np.union1d(kept, _highest(excess, added))
