@@ -113,7 +113,7 @@ def test_ids_in_another_form_show_one_of_each_side(protocol):
     [
         ({"model": {"kind": "nu-svc", "nu": 0.5}}, "infeasible for model e0000: it must be below 0.0247"),
         ({"model": {"kind": "svc", "probability": True}, "norm": "t"}, 'cohort_by = "speaker"'),
-        ({"transforms": [{"kind": "nap", "rank": 121}]}, "160 utterances of 40 speakers"),
+        ({"transforms": [{"kind": "nap", "rank": 121}]}, "its list of 160 has 120"),
         ({"background": "absent.tsv"}, "absent.tsv: No such file"),
     ],
 )

@@ -6,11 +6,13 @@ import pytest
 from scipy.stats import percentileofscore
 from sklearn.preprocessing import MinMaxScaler
 
+import evalframe
 from evalframe import InputError
 from evalframe.stage import Batch
 from evalframe.vectors.glds import Glds, monomial_sums
 from evalframe.vectors.nap import Nap
 from evalframe.vectors.scaling import MinMax, Rank
+from tests.protocols import write_table
 
 
 def trained(stage, batches):
@@ -72,3 +74,15 @@ def test_rank_and_minmax_match_scipy_and_scikit_learn():
     expected = MinMaxScaler((-1, 1)).fit(background).transform(tests)
     expected[:, 0] = 0
     np.testing.assert_allclose(MinMax().apply(trained(MinMax(), batches), tests), expected, atol=1e-6)
+
+
+def test_nap_takes_its_classes_from_any_column(protocol):
+    experiment = protocol.experiment({"nap": {"transforms": [{"kind": "nap", "rank": 3, "by": "room"}]}})
+    rows = sorted((utt, speaker, f"room{utt[-1]}") for utt, speaker in protocol.background)
+    write_table(protocol.folder / "background.tsv", "utt speaker room", rows)
+    run = evalframe.run(experiment, out=protocol.folder / "out", report=False, progress=False)
+    vectors, rooms = protocol.matrix(row[0] for row in rows), np.array([row[2] for row in rows])
+    leading = np.linalg.svd(vectors - [vectors[rooms == one].mean(axis=0) for one in rooms])[2][:3]
+    np.testing.assert_allclose(run.vectors("nap", "background"), vectors - vectors @ leading.T @ leading, atol=1e-4)
+    with pytest.raises(InputError, match="first of each room, and its list of 160 has 156"):
+        evalframe.check(experiment, overrides={"nap.transforms.0.rank": 157})

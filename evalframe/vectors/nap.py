@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import Field
 
 from evalframe.errors import InputError
-from evalframe.stage import Arrays, Batch, Transform, register
+from evalframe.stage import CLASS, Arrays, Batch, Transform, register
 
 NEGLIGIBLE_VARIANCE = 1e-6  # relative to the largest; below it lies float32 rounding
 
@@ -16,19 +16,31 @@ class Nap(Transform):
     kind = "nap"
     needs_classes = True
     rank: int = Field(40, ge=1)
+    by: str | None = Field(None, min_length=1)
+
+    @property
+    def class_column(self) -> str:
+        return self.by or CLASS
+
+    @property
+    def _class_name(self) -> str:
+        return self.by or "speaker or language"
 
     def check_training(self, utterances: int, classes: int) -> None:
         if self.rank > utterances - classes:
             raise InputError(
-                f"NAP of rank {self.rank} needs that many more utterances than speakers, and its list has "
-                f"{utterances:,} utterances of {classes:,} speakers. Lower the rank or name a larger list."
+                f"NAP of rank {self.rank} needs that many utterances beyond the first of each {self._class_name}, "
+                f"and its list of {utterances:,} has {utterances - classes:,}. Lower the rank or name a larger list."
             )
 
     def accumulate(self, state: Arrays, batch: Batch) -> Arrays:
         vectors, classes = np.asarray(batch.items), np.asarray(batch.classes)
-        groups = [vectors[classes == label] for label in np.unique(classes)]
-        deviations = [group - group.mean(axis=0) for group in groups if len(group) > 1]
-        return {"deviations": np.concatenate([vectors[:0], *deviations])}
+        order, counts = np.argsort(classes, kind="stable"), np.unique(classes, return_counts=True)[1]
+        # One copy, centred in place, since a batch holds a whole language.
+        deviations, counts = vectors[order[(counts > 1).repeat(counts)]], counts[counts > 1]
+        for group in np.split(deviations, np.cumsum(counts))[:-1]:
+            group -= group.mean(axis=0)
+        return {"deviations": deviations}
 
     def merge(self, first: Arrays, second: Arrays) -> Arrays:
         if "deviations" in first and "deviations" in second:
@@ -57,7 +69,7 @@ class Nap(Transform):
         usable = int((values > NEGLIGIBLE_VARIANCE * values[-1]).sum())
         if usable < self.rank:
             raise InputError(
-                f"NAP of rank {self.rank}: the training vectors vary within a speaker in only "
+                f"NAP of rank {self.rank}: the training vectors vary within a {self._class_name} in only "
                 f"{usable} directions. Lower the rank."
             )
         return vectors[:, ::-1]
