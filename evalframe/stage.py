@@ -379,6 +379,7 @@ STAGE_MODULES = (
     "models.svm",
     "models.gmm",
     "models.cosine",
+    "models.gaussian",
     "models.plda",
 )
 REGISTRY: dict[str, dict[str, type[Stage]]] = {}

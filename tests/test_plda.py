@@ -207,7 +207,7 @@ def test_speakers_with_one_utterance(tmp_path):
     systems = {"s": {"model": "plda", "norm": "zt"}}
     some = Embeddings(tmp_path, background=10, takes=[1] * 3 + [4] * 7)
     assert some.run(systems).figures("s")["eer"] < 0.25
-    with pytest.raises(InputError, match="cannot estimate the within-speaker variance"):
+    with pytest.raises(InputError, match="cannot estimate the within-class variance"):
         evalframe.check(Embeddings(tmp_path, background=10, takes=[1]).experiment(systems))
 
 

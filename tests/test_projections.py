@@ -141,11 +141,15 @@ def test_zero_vectors_are_named(tmp_path):
 @pytest.mark.parametrize(
     ("sizes", "step", "message"),
     [
-        ({"takes": [1]}, "lda", "cannot estimate the within-speaker variance"),
-        ({"takes": [1]}, "wccn", "cannot estimate the within-speaker variance"),
+        ({"takes": [1]}, "lda", "cannot estimate the within-class variance"),
+        ({"takes": [1]}, "wccn", "cannot estimate the within-class variance"),
         ({"takes": [5], "background": 1}, "lda", "from one speaker"),
         ({"takes": [1], "background": 1}, "whiten", "from one utterance"),
-        ({"background": 8}, {"kind": "lda", "dimension": 8}, "needs more speakers than that, and its list has 8"),
+        (
+            {"background": 8},
+            {"kind": "lda", "dimension": 8},
+            "needs more speakers or languages than that, and its list has 8",
+        ),
         ({}, {"kind": "lda", "dimension": 8, "kaldi": "transform.mat"}, "leave out either kaldi or dimension"),
         ({}, {"kind": "center", "kaldi": "missing.vec"}, "missing.vec: No such file"),
     ],

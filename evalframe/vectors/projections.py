@@ -72,7 +72,7 @@ class Whiten(Projection):
 
 @register
 class Wccn(Projection):
-    """Within-class covariance normalization: make the pooled within-speaker covariance I."""
+    """Within-class covariance normalization: make the pooled within-class covariance I."""
 
     kind = "wccn"
     needs_classes = True
@@ -83,7 +83,7 @@ class Wccn(Projection):
 
 @register
 class Lda(Projection, scatter.LearnsSpeakers, Importable):
-    """Keep the directions in which speakers differ most, with mean 0 and within-speaker covariance I, as Kaldi does."""
+    """Keep the directions in which classes differ most, with mean 0 and within-class covariance I, as Kaldi does."""
 
     kind = "lda"
     training_settings = ("train", "dimension", "shrinkage")
@@ -96,8 +96,8 @@ class Lda(Projection, scatter.LearnsSpeakers, Importable):
         super().check_training(utterances, classes)
         if self.dimension and self.dimension >= classes:
             raise InputError(
-                f"LDA to {counted(self.dimension, 'dimension')} needs more speakers than that, and its list has "
-                f"{classes:,}. Lower the dimension or name a larger list."
+                f"LDA to {counted(self.dimension, 'dimension')} needs more speakers or languages than that, "
+                f"and its list has {classes:,}. Lower the dimension or name a larger list."
             )
 
     def update(self, state: Arrays, statistics: Arrays) -> tuple[Arrays, bool]:
@@ -106,7 +106,7 @@ class Lda(Projection, scatter.LearnsSpeakers, Importable):
         allowed = min(int(scatter.significant(variances).sum()), len(statistics["counts"]) - 1)
         if (self.dimension or 1) > allowed:
             raise InputError(
-                f"LDA can keep at most {counted(allowed, 'dimension')}: the training speakers differ in no more "
+                f"LDA can keep at most {counted(allowed, 'dimension')}: the training classes differ in no more "
                 f"directions, with vectors of {whitening.shape[1]:,}. Lower the dimension or name another list."
             )
         kept = self.dimension or min(allowed, USUAL_LDA_DIMENSION)

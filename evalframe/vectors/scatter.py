@@ -20,11 +20,16 @@ AMPLE_FREEDOM = 2  # per direction; as it falls to 1, the smallest sample varian
 class LearnsScatter(Trained):
     """A stage that learns from class statistics. Without classes each batch stands for one, so only totals count."""
 
+    @property
+    def weighs_classes_equally(self) -> bool:
+        """If so, `scatter` is the sum of the classes' covariances."""
+        return False
+
     def check_training(self, utterances: int, classes: int) -> None:
         if self.needs_classes and utterances == classes:
             raise InputError(
-                f"'{self.kind}' cannot estimate the within-speaker variance, because each speaker of its list has "
-                f"only one utterance ({counted(classes, 'speaker')}). Name a list with several for some speakers."
+                f"'{self.kind}' cannot estimate the within-class variance, because no two of its list's "
+                f"{counted(utterances, 'utterance')} share a speaker or language. Name a list in which some do."
             )
         if utterances < 2:
             raise InputError(f"'{self.kind}' cannot estimate a covariance from one utterance. Name a larger list.")
@@ -37,14 +42,15 @@ class LearnsScatter(Trained):
                 f"vectors have {vectors.shape[1]:,}. Use shorter vectors such as i-vectors, or the transform 'nap' "
                 "with the model 'cosine' or 'svc'."
             )
-        return class_statistics(vectors, np.zeros(len(vectors), int) if batch.classes is None else batch.classes)
+        classes = np.zeros(len(vectors), int) if batch.classes is None else batch.classes
+        return class_statistics(vectors, classes, self.weighs_classes_equally)
 
     def merge(self, first: Arrays, second: Arrays) -> Arrays:
         return added(first, second, joined=("means", "counts"))
 
 
 class LearnsSpeakers(LearnsScatter):
-    """One that also needs the variation between speakers."""
+    """One that also needs the variation between speakers, or languages."""
 
     needs_classes = True
 
@@ -52,11 +58,12 @@ class LearnsSpeakers(LearnsScatter):
         super().check_training(utterances, classes)
         if classes < 2:
             raise InputError(
-                f"'{self.kind}' cannot estimate the between-speaker variance from one speaker. Name a list of several."
+                f"'{self.kind}' cannot estimate the between-class variance from one speaker or language. "
+                "Name a list of several."
             )
 
 
-def class_statistics(vectors: np.ndarray, classes: np.ndarray) -> Arrays:
+def class_statistics(vectors: np.ndarray, classes: np.ndarray, equal_weights: bool = False) -> Arrays:
     order, counts = np.argsort(classes, kind="stable"), np.unique(classes, return_counts=True)[1]
     vectors = vectors[order] if (np.diff(classes) < 0).any() else vectors
     means, own = run_means(vectors, counts), np.arange(len(counts)).repeat(counts)
@@ -66,6 +73,8 @@ def class_statistics(vectors: np.ndarray, classes: np.ndarray) -> Arrays:
         # Copies of a vector add no degree of freedom. Only copies share an inner product with irrational weights.
         marks[rows] = np.vecdot(deviations, np.cos(np.arange(vectors.shape[1])))
         deviations -= means.take(own[rows], axis=0)
+        if equal_weights:
+            deviations /= np.sqrt(counts[own[rows], None])
         scatter += deviations.T @ deviations
     distinct = len(np.unique(own + 1j * marks))
     return {"means": means, "counts": counts, "scatter": scatter, "distinct": np.array([distinct])}
@@ -102,8 +111,8 @@ def whitened_within(statistics: Arrays, shrinkage: float | None) -> Whitened:
     freedom = statistics["distinct"][0] - len(statistics["counts"])
     if freedom < 1:
         raise InputError(
-            "The within-speaker variance cannot be estimated, because each training speaker's vectors are all equal. "
-            "Check the list for copies, and what the earlier transforms leave of the vectors."
+            "The within-class variance cannot be estimated, because each speaker's or language's vectors are all "
+            "equal. Check the list for copies, and what the earlier transforms leave of the vectors."
         )
     return _whitened(within_covariance(statistics), freedom, shrinkage)
 

@@ -48,7 +48,7 @@ class Xvector(Extractor):
     def check_training(self, utterances: int, classes: int) -> None:
         _require_torch()
         if classes < 2:
-            raise InputError("x-vectors learn by telling speakers apart, and their list has only one.")
+            raise InputError("x-vectors learn by telling speakers or languages apart, and their list has only one.")
 
     def batch_count(self, list_bytes: int) -> int:
         shards = max(ceil(list_bytes / SHARD_BYTES), 1)
