@@ -20,6 +20,12 @@ UBM = {"components": 8, "ubm_iterations": 2}
 SYSTEMS = {
     "glds": {},
     "warped": {"features": {"kind": "mfcc", "compensate": ["warp"]}},
+    "sdc": {
+        "features": {"kind": "sdc", "shape": "12-1-3-2", "statics": True},
+        "vectors": SMALL,
+        "model": {"kind": "svc", "targets": "codebook", "codebook_size": 2},
+    },
+    "gaussian": {"vectors": SMALL, "model": "gaussian"},
     "nu-svc": {"vectors": SMALL, "transforms": ["rank"], "model": "nu-svc"},
     "nu-svr": {"vectors": SMALL, "transforms": ["minmax"], "model": {"kind": "nu-svr", "kernel": "rbf"}},
     "one-class": {"vectors": SMALL, "transforms": ["center", "length"], "model": "one-class"},
