@@ -381,6 +381,11 @@ STAGE_MODULES = (
     "models.cosine",
     "models.gaussian",
     "models.plda",
+    "frontend.tokens",
+    "frontend.phones",
+    "frontend.gmm_tokens",
+    "vectors.ngrams",
+    "models.prlm",
 )
 REGISTRY: dict[str, dict[str, type[Stage]]] = {}
 StageType = TypeVar("StageType", bound=type[Stage])
