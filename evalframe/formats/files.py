@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import os
 import tomllib
 import zlib
 from collections.abc import Callable, Iterator
@@ -81,6 +82,17 @@ def _read_range(path: Path, start: int, stop: int) -> bytes:
     with opened(path) as file:
         file.seek(start)
         return file.read(stop - start)
+
+
+def member(folder: Path, name: str) -> Path | None:
+    """A data directory's file, plain or gzipped. A broken link counts, so that reading it fails aloud."""
+    return next((path for path in (folder / name, folder / f"{name}.gz") if os.path.lexists(path)), None)
+
+
+def first_member(folder: Path, *names: str) -> Path:
+    if path := next(filter(None, (member(folder, name) for name in names)), None):
+        return path
+    raise InputError(f"{folder} holds no {' or '.join(names)}. Give a Kaldi data directory, or the list itself.")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

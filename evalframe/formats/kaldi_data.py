@@ -1,6 +1,5 @@
 """Kaldi data directories: wav.scp with its segments, and the maps from an id to a value."""
 
-import os
 import re
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import polars as pl
 from evalframe.errors import InputError
 from evalframe.formats.audio import END_SLACK_SECONDS
 from evalframe.formats.commands import possible_files
-from evalframe.formats.files import read_text
+from evalframe.formats.files import first_member, member, read_text
 from evalframe.formats.kaldi import recipe_folder
 from evalframe.formats.tables import LINE, refuse_rows
 
@@ -17,17 +16,6 @@ ID_MAPS = ("utt2spk", "spk2gender", "utt2lang", "utt2dur")
 COLUMNS = {"spk": "speaker", "lang": "language", "dur": "duration"}
 MAP_NAME = re.compile(r"[a-z]+2([a-z][a-z_]*)(?:\..*)?")
 PATHS_TRIED = 100
-
-
-def member(folder: Path, name: str) -> Path | None:
-    """A data directory's file, plain or gzipped. A broken link counts, so that reading it fails aloud."""
-    return next((path for path in (folder / name, folder / f"{name}.gz") if os.path.lexists(path)), None)
-
-
-def first_member(folder: Path, *names: str) -> Path:
-    if path := next(filter(None, (member(folder, name) for name in names)), None):
-        return path
-    raise InputError(f"{folder} holds no {' or '.join(names)}. Give a Kaldi data directory, or the list itself.")
 
 
 def base_folder(manifest: Path, values: pl.Series) -> Path:

@@ -1,17 +1,17 @@
 """The lists of a protocol: manifests, enrolment, and plain lists of utterances."""
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
 
-from evalframe.errors import EXAMPLES_SHOWN, InputError, Problems
+from evalframe.errors import InputError, Problems
 from evalframe.formats.audio import find_audio
 from evalframe.formats.commands import resolve_commands
+from evalframe.formats.files import first_member, member
 from evalframe.formats.ids import CHANNELS, MODEL, SIDE, SPEAKER, UTT, side_columns, with_side
-from evalframe.formats.kaldi_data import first_member, member, read_columns, utterances_of
-from evalframe.formats.tables import LINE, Layout, read_table, refuse_rows
+from evalframe.formats.kaldi_data import read_columns, utterances_of
+from evalframe.formats.tables import LINE, Layout, read_table, refuse_rows, without_repeats
 
 MAX_SUBSETS = 10
 
@@ -74,31 +74,6 @@ def _read(path: Path, layout: Layout, optional: tuple[str, ...]) -> pl.DataFrame
     table = read_table(path, layout)
     table = table.with_columns(**side_columns(table))
     return table.with_columns(pl.lit(None, pl.String).alias(name) for name in optional if name not in table)
-
-
-def without_repeats(
-    path: Path,
-    table: pl.DataFrame,
-    columns: list[str],
-    what: str,
-    problems: Problems | None,
-    advice: Callable[[list[list[int]]], str] | None = None,
-) -> pl.DataFrame:
-    """Refuse repeated rows. Given `problems`, note them there and go on without them, to find further faults.
-
-    `advice` gives a remedy from the first groups of repeated lines.
-    """
-    # Equal rows have equal hashes, and hashes take far less memory to compare.
-    hashes = table.select(columns).hash_rows()
-    if hashes.n_unique() == len(hashes):
-        return table
-    first, remedy = pl.struct(columns).is_first_distinct(), "List each one once."
-    if advice:
-        groups = table.filter(pl.struct(columns).is_duplicated()).group_by(columns, maintain_order=True).agg(LINE)
-        remedy = advice(groups[LINE].head(EXAMPLES_SHOWN).to_list())
-    with problems.caught() if problems else nullcontext():
-        refuse_rows(path, table, ~first, f"a repeated {what}", columns, remedy)
-    return table.filter(first)
 
 
 def read_manifest(path: Path, problems: Problems | None = None, allow_commands: bool = False) -> pl.DataFrame:

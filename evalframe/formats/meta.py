@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import polars as pl
 
 from evalframe.errors import InputError
-from evalframe.formats.files import Content, read_head, read_text
+from evalframe.formats.files import Content, member, read_head, read_text
 from evalframe.formats.ids import (
     MODEL,
     SIDE,
@@ -176,7 +176,7 @@ def _whole_utterance_list(path: Path) -> list[Table]:
 
 
 def _whole_enrolment(path: Path) -> list[Table]:
-    from evalframe.formats.kaldi_data import ID_MAPS, member
+    from evalframe.formats.kaldi_data import ID_MAPS
     from evalframe.formats.lists import read_enrolment
 
     if is_table(path) or (path.is_dir() and any(member(path, name) for name in ID_MAPS)):
@@ -197,7 +197,7 @@ def _tables(path: Path) -> list[Table]:
 
 
 def _manifest(path: Path) -> list[Table]:
-    from evalframe.formats.kaldi_data import ID_MAPS, member
+    from evalframe.formats.kaldi_data import ID_MAPS
     from evalframe.formats.lists import MANIFEST, read_folder
 
     if not path.is_dir():

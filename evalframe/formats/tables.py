@@ -3,13 +3,14 @@
 import csv
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import polars as pl
 
-from evalframe.errors import EXAMPLES_SHOWN, InputError, counted, some
+from evalframe.errors import EXAMPLES_SHOWN, InputError, Problems, counted, some
 from evalframe.formats.files import read_text
 
 SEPARATORS = ("\t", ";", "|", ",", " ")  # a comma may also be a decimal mark, and a space part of a name
@@ -75,6 +76,31 @@ def refuse_rows(
         first = rows.head(EXAMPLES_SHOWN).select(LINE, *shown).iter_rows()
         examples = [(line, " ".join(str(one) for one in cells if one is not None)[:200]) for line, *cells in first]
         raise BadRows(RowFault(path, fault, remedy, len(rows), examples))
+
+
+def without_repeats(
+    path: Path,
+    table: pl.DataFrame,
+    columns: list[str],
+    what: str,
+    problems: Problems | None,
+    advice: Callable[[list[list[int]]], str] | None = None,
+) -> pl.DataFrame:
+    """Refuse repeated rows. Given `problems`, note them there and go on without them, to find further faults.
+
+    `advice` gives a remedy from the first groups of repeated lines.
+    """
+    # Equal rows have equal hashes, and hashes take far less memory to compare.
+    hashes = table.select(columns).hash_rows()
+    if hashes.n_unique() == len(hashes):
+        return table
+    first, remedy = pl.struct(columns).is_first_distinct(), "List each one once."
+    if advice:
+        groups = table.filter(pl.struct(columns).is_duplicated()).group_by(columns, maintain_order=True).agg(LINE)
+        remedy = advice(groups[LINE].head(EXAMPLES_SHOWN).to_list())
+    with problems.caught() if problems else nullcontext():
+        refuse_rows(path, table, ~first, f"a repeated {what}", columns, remedy)
+    return table.filter(first)
 
 
 @dataclass(frozen=True)
