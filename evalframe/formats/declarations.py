@@ -12,6 +12,7 @@ LABELS = {
     **dict.fromkeys((*_NONTARGET, *_FALSE), NONTARGET),
     **dict.fromkeys(("spoof", "bad", "unscored"), LEFT_OUT),
 }
+LRE07_SETS = ("closed_set", "open_set")
 NO_DECISION = -1
 DECISIONS = dict.fromkeys(("t", *_TRUE), 1) | dict.fromkeys(("f", *_FALSE), 0) | {"-": NO_DECISION}
 
@@ -42,6 +43,7 @@ class Format:
     columns: str
     legacy: bool = False
     headed: bool = False
+    of_languages: bool = False
 
     def fields(self, width: int) -> list[str] | None:
         """The columns' names for a file of so many fields, if it can have that many."""
@@ -81,6 +83,9 @@ FORMATS = (
     Format("nist sre08", f"model test side label {_flags(8)}", legacy=True, headed=True),
     Format("nist sre10", f"model test side label scored {_flags(9)}", legacy=True, headed=True),
     Format("nist sre12", f"model test side label - {_flags(5)} ...", legacy=True, headed=True),
+    Format("lre05 lre03", "model duration test decision score", legacy=True, of_languages=True),
+    Format("lre07", "task model set test decision score language", legacy=True, of_languages=True),
+    Format("lre07", "task model set test decision score", legacy=True, of_languages=True),
     Format("alize", "gender model decision test score", legacy=True),
     Format("alize", "gender model decision test start end score", legacy=True),
     Format("asvspoof", "model test attack label"),
@@ -90,4 +95,8 @@ FORMATS = (
     Format("bob", "model_speaker template test_speaker test score"),
     Format("bob", "label score"),
 )
-FORMAT_NAMES = ("table", "matrix", "utt2lang", *dict.fromkeys(name for one in FORMATS for name in one.names.split()))
+MATRICES = ("matrix", "lre17", "lre22")
+LANGUAGE_LISTS = ("utt2lang", "lang2utt", "lre05", "lre07", "lre09", "lre17", "lre22")
+FORMAT_NAMES = tuple(
+    dict.fromkeys(["table", *MATRICES, *LANGUAGE_LISTS, *(name for one in FORMATS for name in one.names.split())])
+)

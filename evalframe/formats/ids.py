@@ -37,6 +37,15 @@ def with_side(table: pl.DataFrame, name: str) -> pl.Expr:
     return pl.when(side.is_null()).then(spelled).otherwise(bare + ":" + side).alias(name)
 
 
+def speaks(language: pl.Expr, model: pl.Expr) -> pl.Expr:
+    """Whether speech in `language` is a target for `model`, in any letter case.
+
+    As in LRE07, any level of a dotted name counts: chinese.mandarin.taiwan is chinese, mandarin and taiwan.
+    """
+    whole, part = ("." + name.cast(pl.String).str.to_lowercase() + "." for name in (language, model))
+    return whole.str.contains(part, literal=True).fill_null(False)
+
+
 def side_columns(table: pl.DataFrame) -> dict[str, pl.Series]:
     """`channel` names the side in some lists and a recording condition in others."""
     if "channel" in table and "side" not in table and table["channel"].str.to_lowercase().is_in(list(CHANNELS)).all():

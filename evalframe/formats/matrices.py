@@ -1,4 +1,4 @@
-"""Files with one line for each test: a table of its score on every model, or its class, as in utt2lang."""
+"""Score files with one line for each test, and a column for each model."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,20 +8,25 @@ from pathlib import Path
 import polars as pl
 
 from evalframe.errors import InputError
+from evalframe.formats.declarations import SPELLINGS
 from evalframe.formats.files import read_text
 from evalframe.formats.recognition import NUMBER, Columns, Reading
-from evalframe.formats.tables import LINE, SEPARATORS, Dialect, cells_of, checked_header, refuse_rows
+from evalframe.formats.tables import LINE, SEPARATORS, Dialect, bare_name, cells_of, checked_header
 from evalframe.formats.trials import TextFile, completed
 
 FEWEST_MODELS = 4  # to be taken for a matrix unasked: narrower lines fit other formats
-MOST_CLASSES = 1000
-DECIMAL = re.compile(r"[.,e]", re.IGNORECASE)
+TESTS = (*SPELLINGS["test"], "id")
+DECIMAL = re.compile(r"[.,e]|inf", re.IGNORECASE)
 EMPTY = pl.DataFrame(schema={LINE: pl.UInt32, "model": pl.String, "test": pl.String})
 
 
 @dataclass(frozen=True, kw_only=True)
 class ScoreMatrix(TextFile):
     models: Sequence[str]
+    holds_likelihoods: bool = True
+
+    def model_names(self) -> list[str]:
+        return sorted(self.models)
 
     def completed(self, table: pl.DataFrame) -> pl.DataFrame:
         table = table.unpivot(index=[LINE, "test"], variable_name="model", value_name="score")
@@ -43,29 +48,61 @@ def matrix_separator(lines: Sequence[str], fewest_models: int = FEWEST_MODELS) -
     return None
 
 
-def open_matrix(path: Path, lines: Sequence[str], estimate: int, columns: Columns | None) -> ScoreMatrix:
+def _full_rows(lines: Sequence[str], separator: str) -> dict[int, list[str]]:
+    """The rows that are as wide as the last, by their lines' numbers."""
+    rows = {number: list(filter(None, cells_of(line, separator))) for number, line in enumerate(lines, 1)}
+    width = len(next(cells for cells in reversed(rows.values()) if cells))
+    return {number: cells for number, cells in rows.items() if len(cells) == width}
+
+
+def _is_header(cells: Sequence[str]) -> bool:
+    """A model may be called 7, or nan for Min Nan."""
+    return bare_name(cells[0]) in TESTS or not NUMBER.fullmatch(cells[-1].lower())
+
+
+def is_matrix(lines: Sequence[str], languages: bool) -> bool:
+    """Short lines, and whole numbers, also need a header that names the tests and no other column of a trial."""
+    if matrix_separator(lines):
+        return True
+    if not (separator := matrix_separator(lines, 1)):
+        return False
+    header, *rows = _full_rows(lines, separator).values()
+    first, *models = map(bare_name, header)
+    names_a_column = any(name in spellings for name in models for spellings in SPELLINGS.values())
+    if len(models) < 2 or names_a_column or 2 * len({row[0] for row in rows}) <= len(rows):
+        return False
+    names_tests, has_fractions = first in TESTS, any(DECIMAL.search(row[1]) for row in rows)
+    if languages:
+        return names_tests or (has_fractions and not any(NUMBER.fullmatch(cell.lower()) for cell in header))
+    return names_tests and has_fractions
+
+
+def open_matrix(
+    path: Path, lines: Sequence[str], estimate: int, columns: Columns | None, of_languages: bool = False
+) -> ScoreMatrix:
     """The models are named by a header, or by `columns`: the names in order, or a file of `name index` lines."""
     if not (separator := matrix_separator(lines, 1)):
         raise InputError(f"{path} is no matrix of scores, whose lines are a test and its score on each model.")
-    rows = [list(filter(None, cells_of(line, separator))) for line in lines]
-    width = len(next(cells for cells in reversed(rows) if cells))
-    first = next(number for number, cells in enumerate(rows) if len(cells) == width)
-    has_header = not NUMBER.fullmatch(rows[first][-1].lower())
+    line, first = next(iter(_full_rows(lines, separator).items()))
+    width, has_header = len(first), _is_header(first)
     if columns and not isinstance(columns, Mapping):
         models = _listed(Path(columns[0])) if len(columns) == 1 else list(columns)[len(columns) == width :]
     else:
-        models = rows[first][1:] if has_header else []
+        models = first[1:] if has_header else []
     if not len(set(models)) == len(models) == width - 1:
         raise InputError(
             f"{path} has {width - 1} scores on each line, and needs as many different names of models. Add a header, "
             "or give --columns the names in order, or a file of them."
         )
     names = ["test", *(f"score {number}" for number in range(1, width))]
-    dialect = Dialect(separator, names, first + 1, rows[first]) if has_header else Dialect(separator, names)
+    dialect = Dialect(separator, names, line, first) if has_header else Dialect(separator, names)
     reading = Reading(checked_header(path, lines, dialect) if has_header else dialect)
     sample = EMPTY.with_columns(score=pl.lit(0.0))
     description = f"a matrix of scores on {', '.join(models)}"
-    return ScoreMatrix(path, description, estimate * len(models), sample, reading=reading, models=models)
+    of_languages |= bare_name(first[0]) == "segmentid"
+    return ScoreMatrix(
+        path, description, estimate * len(models), sample, of_languages=of_languages, reading=reading, models=models
+    )
 
 
 def _listed(path: Path) -> list[str]:
@@ -73,34 +110,3 @@ def _listed(path: Path) -> list[str]:
     if all(len(row) == 2 and row[1].isdecimal() for row in rows):
         rows.sort(key=lambda row: int(row[1]))
     return [row[0] for row in rows]
-
-
-@dataclass(frozen=True, kw_only=True)
-class ClassKey(TextFile):
-    """Every test meets every class, and is a target for its own."""
-
-    classes: Sequence[str]
-
-    def completed(self, table: pl.DataFrame) -> pl.DataFrame:
-        refuse_rows(self.path, table, pl.col("class").is_null(), "no class", ["test"])
-        trials = table.join(pl.DataFrame({"model": self.classes}), how="cross")
-        label = pl.when(pl.col("model") == pl.col("class")).then(pl.lit("target")).otherwise(pl.lit("nontarget"))
-        return trials.with_columns(label=label)
-
-
-def open_class_key(path: Path, lines: Sequence[str], estimate: int) -> ClassKey:
-    dialect = Dialect(next((mark for mark in ";," if mark in _last_row(lines)), " "), ["test", "class"])
-    classes = dialect.parse(path, read_text(path).encode())["class"].drop_nulls().unique().sort()
-    if not 0 < len(classes) <= MOST_CLASSES:
-        raise InputError(
-            f"{path} has {len(classes):,} classes. A line is a test and its class, of up to {MOST_CLASSES:,}."
-        )
-    sample = EMPTY.with_columns(**dict.fromkeys(("class", "label"), pl.lit("")))
-    return ClassKey(
-        path,
-        "utt2lang (test class)",
-        estimate * len(classes),
-        sample,
-        reading=Reading(dialect),
-        classes=classes.to_list(),
-    )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalframe.errors import InputError, suggestion
-from evalframe.formats.declarations import DECISIONS, FORMAT_NAMES, FORMATS, LABELS, SPELLINGS, Format
+from evalframe.formats.declarations import DECISIONS, FORMAT_NAMES, FORMATS, LABELS, LRE07_SETS, SPELLINGS, Format
 from evalframe.formats.tables import (
     HEADER_SEARCH_LINES,
     PADDING,
@@ -22,12 +22,15 @@ from evalframe.formats.tables import (
 
 ROWS_WEIGHED = 200
 NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?((\d+\.?|\d*[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)")
+ROW = re.compile(r'[,;|"\s]*[^#,;|"\s]')  # neither empty nor a comment
 WHOLE_NUMBER = re.compile(r"[-+]?\d+")
 WORDS = {
     "label": re.compile("|".join(map(re.escape, LABELS))),
     "decision": re.compile("|".join(map(re.escape, DECISIONS))),
     "score": NUMBER,
     "start": NUMBER,
+    "duration": NUMBER,
+    "set": re.compile("|".join(LRE07_SETS)),
     "gender": re.compile("m|f|male|female"),
     "side": re.compile("s?[abx]"),
     "adapt": re.compile("n|u"),
@@ -47,21 +50,21 @@ class Reading:
     evidence: float = 0
 
 
-def spellings_with(columns: Columns | None) -> Spellings:
+def spellings_with(columns: Columns | None, known: Spellings = SPELLINGS) -> Spellings:
     """The known names of columns, or for those that the user maps to the file's own, that one alone."""
     if not isinstance(columns, Mapping):
-        return SPELLINGS
-    if unknown := [role for role in columns if role not in SPELLINGS]:
-        raise InputError(f"No column plays the part '{unknown[0]}'. {suggestion(unknown[0], SPELLINGS)}")
+        return known
+    if unknown := [role for role in columns if role not in known]:
+        raise InputError(f"No column plays the part '{unknown[0]}'. {suggestion(unknown[0], known)}")
     chosen = {role: (bare_name(name),) for role, name in columns.items()}
-    return chosen | {role: names for role, names in SPELLINGS.items() if role not in chosen}
+    return chosen | {role: names for role, names in known.items() if role not in chosen}
 
 
 def recognize(path: Path, lines: Sequence[str], scores: bool, name: str | None, columns: Columns | None) -> Reading:
     """How to read a file of `scores`, or else a key or list. The user may give the format's `name`, or `columns`."""
     if name not in (None, *FORMAT_NAMES):
         raise InputError(f"Unknown format '{name}'. {suggestion(str(name), FORMAT_NAMES)}")
-    rows = [(number, line) for number, line in enumerate(lines) if re.match(r'[,;|"\s]*[^#,;|"\s]', line)]
+    rows = [(number, line) for number, line in enumerate(lines) if ROW.match(line)]
     if not rows:
         raise InputError(f"{path} has no rows.")
     if columns and not isinstance(columns, Mapping):
@@ -93,7 +96,7 @@ def _suits(format: Format, scores: bool) -> bool:
     names = format.columns.split()
     if scores:
         return "score" in names
-    return "test" in names and ("score" not in names or "label" in names or "model_speaker" in names)
+    return "test" in names and ("score" not in names or bool({"label", "model_speaker", "language"} & {*names}))
 
 
 def _header(path: Path, lines: Sequence[str], scores: bool, columns: Columns | None, expected: bool) -> Dialect | None:
@@ -189,11 +192,16 @@ def _evidence(names: Sequence[str], rows: Sequence[Sequence[str]], forced: bool)
             if name == "side" and set(fitting) == {"x"} and "decision" not in names:  # as likely bob's probe label
                 continue
             total += {"score": 1 if whole else 4, "label": 2 if whole else 3}.get(name, 2) * len(fitting) / len(cells)
-    if "model_speaker" in names and "test_speaker" in names:  # in bob's files a speaker meets itself again and again
-        claimed, true = names.index("model_speaker"), names.index("test_speaker")
-        matches = Counter(row[true] for row in rows if row[claimed] == row[true])
-        total += 2.5 if max(matches.values(), default=0) > 1 else -0.5
+    if "model_speaker" in names and "test_speaker" in names:
+        total += 2.5 if _meets_itself(rows, names.index("model_speaker"), names.index("test_speaker")) else -0.5
+    if "duration" in names and not forced and _meets_itself(rows, names.index("model"), names.index("test")):
+        return None
     return total
+
+
+def _meets_itself(rows: Sequence[Sequence[str]], claimed: int, true: int) -> bool:
+    """In bob's files a speaker does, again and again."""
+    return max(Counter(row[true] for row in rows if row[claimed] == row[true]).values(), default=0) > 1
 
 
 def _best(

@@ -14,11 +14,12 @@ import polars as pl
 from evalframe.errors import InputError, suggestion
 from evalframe.formats.declarations import DECISIONS, NO_DECISION
 from evalframe.formats.files import Content, Park, Reader, opened, text_blocks
-from evalframe.formats.ids import GLUED_SIDE, side_columns
+from evalframe.formats.ids import GLUED_SIDE, side_columns, speaks
 from evalframe.formats.recognition import Columns, Reading, recognize
 from evalframe.formats.tables import LINE, BadRows, as_numbers, bare_name, refuse_rows
 
 NAMELESS = "-"
+MOST_MODELS = 1000  # where every test meets every model
 CUT_OFF = "If the file was cut off, write it again."
 NUMBER_FORM = "Write scores with one kind of decimal mark, and without marks for thousands."
 
@@ -28,6 +29,8 @@ class TrialFile(ABC):
     """`sample` is an empty table of the file's columns, and `lines` about how many it has.
 
     An `anonymous` file's rows have no ids that tell trials apart. `written` maps the file's own column names.
+    A file is `of_languages` if its format is one of language recognition. One that `holds_likelihoods` has a column
+    for each model, where log-likelihoods are usual.
     """
 
     path: Path
@@ -38,6 +41,8 @@ class TrialFile(ABC):
     anonymous: bool = False
     written: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    of_languages: bool = False
+    holds_likelihoods: bool = False
 
     @abstractmethod
     def blocks(self, park: Park, memory: int) -> Iterable[Any]:
@@ -79,6 +84,18 @@ class TrialFile(ABC):
             except BadRows as error:
                 raise BadRows(error.fault.moved(passed)) from None
             passed += lines
+
+    def model_names(self) -> list[str]:
+        """Distinct and sorted. It may read the whole file."""
+        names: set[str] = set()
+        for table in self.tables():
+            names.update(table["model"].unique().head(MOST_MODELS + 1))
+            if len(names) > MOST_MODELS:
+                raise InputError(
+                    f"{self.path}, read as {self.description}, has more than {MOST_MODELS:,} models, so they are no "
+                    "languages. Check the order of its columns, and give them with --columns."
+                )
+        return sorted(names)
 
     def repeats_advice(self, repeats: Sequence[Sequence[int]]) -> str:
         """Names the columns that tell each group of lines apart. It reads the file again."""
@@ -131,6 +148,8 @@ class TextFile(TrialFile):
             refuse_rows(self.path, table, short, "a wrong number of fields", table.columns[1:], remedy)
         if self.side_is_channel:
             table = table.with_columns(side=table["channel"])
+        elif self.of_languages:
+            table = table.with_columns(language_label()) if "language" in table else table
         elif self.legacy and "side" not in table:
             glued = pl.col("test").str.extract(GLUED_SIDE)
             table = table.with_columns(pl.col("test").str.replace(GLUED_SIDE, ""), side=glued)
@@ -143,6 +162,11 @@ class TextFile(TrialFile):
         with opened(self.path) as file:
             file.seek(-1, 2)
             return file.read(1) not in b"\r\n"
+
+
+def language_label() -> pl.Expr:
+    is_target = speaks(pl.col("language"), pl.col("model"))
+    return pl.when(is_target).then(pl.lit("target")).otherwise(pl.lit("nontarget")).alias("label")
 
 
 def completed(path: Path, table: pl.DataFrame, of_scores: bool, anonymous: bool = False) -> pl.DataFrame:
@@ -211,6 +235,7 @@ def open_text(
         "description": str(known or "a table with a header"),
         "lines": estimate,
         "legacy": bool(known and known.legacy),
+        "of_languages": bool(known and known.of_languages),
         "anonymous": unnamed_probes if by_bob else "model" not in head,
         "written": {own: name for own, name in zip(dialect.written, dialect.names, strict=False) if own},
         "notes": [
