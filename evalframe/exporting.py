@@ -12,11 +12,22 @@ from evalframe.engine.views import listed_places, named_trials, reading
 from evalframe.errors import InputError, suggestion
 from evalframe.formats.declarations import NO_DECISION
 from evalframe.formats.files import replacing
-from evalframe.formats.scores import RECORDS, SCORE_FORMATS, write_scores
+from evalframe.formats.recognition import WORDS
+from evalframe.formats.scores import LRE_RECORDS, RECORDS, SCORE_FORMATS, write_scores
 from evalframe.results import Run, open_run
 from evalframe.stage import REGISTRY
 
 CONDITIONS_IN_A_NAME = re.compile(r"([a-z0-9]+)-([a-z0-9]+)\.(?:ndx|trial)", re.IGNORECASE)
+CONDITION_REMEDIES = {
+    "duration": "Give the key a duration column of seconds, or give export --test-condition, such as 30.",
+    "set": "Give export --test-condition closed_set or open_set.",
+    **dict.fromkeys(
+        ("mcond", "tcond"),
+        "Give the trial list mcond and tcond columns, or give export --train-condition and --test-condition.",
+    ),
+}
+
+Conditions = dict[str, tuple[str | None, str | None]]  # what overrides a list's column, and what stands in for it
 
 
 def export(
@@ -39,9 +50,11 @@ def export(
             return out
         stretches = _scored_trials(run, system, set, format)
         if format in RECORDS:
-            stretches = _as_records(stretches, run.set_entry(set), threshold, train_condition, test_condition)
+            stored = run.set_entry(set)
+            conditions = _conditions(format, stored["list"], train_condition, test_condition)
+            stretches = _with_decisions((_with_conditions(one, conditions) for one in stretches), stored, threshold)
         with replacing(out) as path:
-            write_scores(stretches, format, path)
+            write_scores(stretches, format, path, bool(run.figures(system, set).get("ratios")))
     return out
 
 
@@ -69,25 +82,31 @@ def _scored_trials(run: Run, system: str, set: str | None, format: str) -> Itera
         yield trials
 
 
-def _as_records(
-    stretches: Iterator[pl.DataFrame], stored: dict, threshold: float | None, train: str | None, test: str | None
-) -> Iterator[pl.DataFrame]:
-    """Conditions come from the options, the list's columns or its name, and decisions from a threshold or the file."""
-    in_name = CONDITIONS_IN_A_NAME.search(stored["list"]) or (None, None, None)
+def _conditions(format: str, list_name: str, train: str | None, test: str | None) -> Conditions:
+    if format in LRE_RECORDS:
+        known: Conditions = {"duration": (test, None), "task": (None, "general_lr"), "set": (test, "closed_set")}
+        return {column: values for column, values in known.items() if column in RECORDS[format]}
+    in_name = CONDITIONS_IN_A_NAME.search(list_name) or (None, None, None)
+    return {"mcond": (train, in_name[1]), "tcond": (test, in_name[2]), "adapt": (None, "n")}
+
+
+def _with_conditions(trials: pl.DataFrame, conditions: Conditions) -> pl.DataFrame:
+    for column, (given, fallback) in conditions.items():
+        if given or column not in trials or trials[column].has_nulls():
+            if not (given or fallback):
+                raise InputError(f"NIST's records name the conditions. {CONDITION_REMEDIES[column]}")
+            trials = trials.with_columns(pl.lit(given or fallback).alias(column))
+        if column in ("duration", "set"):  # by which the records are recognized
+            values = trials[column].unique().sort()
+            if wrong := [value for value in values if not WORDS[column].fullmatch(value.lower())]:
+                raise InputError(f"'{wrong[0]}' is no {column} of NIST's records. {CONDITION_REMEDIES[column]}")
+    return trials
+
+
+def _with_decisions(stretches: Iterator[pl.DataFrame], stored: dict, threshold: float | None) -> Iterator[pl.DataFrame]:
+    """Taken at the threshold, or else the score file's own, or else taken at the Bayes threshold."""
     warned = False
     for trials in stretches:
-        for column, given, fallback in (
-            ("mcond", train, in_name[1]),
-            ("tcond", test, in_name[2]),
-            ("adapt", None, "n"),
-        ):
-            if given or column not in trials or trials[column].has_nulls():
-                if not (given or fallback):
-                    raise InputError(
-                        "NIST's records name the conditions. Give the trial list mcond and tcond columns, or give "
-                        "export --train-condition and --test-condition."
-                    )
-                trials = trials.with_columns(pl.lit(given or fallback).alias(column))
         if threshold is not None or "decision" not in trials or trials["decision"].has_nulls():
             if threshold is None and not warned:
                 logging.getLogger("evalframe").warning(

@@ -1,21 +1,32 @@
 """Writing scores and keys. Tables have model, test, label and score, the test's `name` and `side`, and any record."""
 
+import logging
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
-from evalframe.errors import InputError, some
-from evalframe.formats.declarations import FORMATS
+from evalframe.errors import InputError, counted, some
+from evalframe.formats.declarations import FORMATS, MATRICES
 from evalframe.formats.ids import FOLDERS, recording
 
-RECORDS = {name: one.columns.split() for one in FORMATS if "mcond" in one.columns for name in one.names.split()[1:]}
+SRE_RECORDS = {name: one.columns.split() for one in FORMATS if "mcond" in one.columns for name in one.names.split()[1:]}
+# Of two layouts the later counts, which is the submission's.
+LRE_RECORDS = {name: one.columns.split() for one in FORMATS if one.of_languages for name in one.names.split()}
+RECORDS = SRE_RECORDS | LRE_RECORDS
 PLAIN = {"kaldi": ["model", "test", "score"], "voxsrc": ["score", "model", "test"]}
-SCORE_FORMATS = (*PLAIN, "nist", *RECORDS, "parquet")
+SCORE_FORMATS = (*PLAIN, "nist", *RECORDS, *MATRICES, "parquet")
+POSTERIOR_SLACK = 1e-3
 
 
-def write_scores(stretches: Iterable[pl.DataFrame], format: str, path: Path) -> None:
+def write_scores(stretches: Iterable[pl.DataFrame], format: str, path: Path, ratios: bool = False) -> None:
+    """`ratios` are those of each language against the others, which a matrix holds as log-likelihoods."""
+    if format in MATRICES:
+        matrix = _as_matrix(stretches)
+        (_as_likelihoods(matrix) if ratios else matrix).write_csv(path, separator="\t", quote_style="never")
+        return
     if format == "parquet":
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             parts = []
@@ -36,10 +47,11 @@ def write_scores(stretches: Iterable[pl.DataFrame], format: str, path: Path) -> 
 def _as_lines(trials: pl.DataFrame, format: str) -> pl.DataFrame:
     if format == "nist":  # the system output of SRE16 and later
         return trials.select(*_sided(trials, "modelid", "segmentid"), LLR="score")
-    if format in PLAIN:  # a list with a side column spells a test in two cells; any other keeps its own spelling
-        return trials.with_columns(test=pl.when(pl.col("side") == "").then("name").otherwise("test")).select(
-            PLAIN[format]
-        )
+    if format in PLAIN:
+        return trials.with_columns(test=_test_in_one_cell()).select(PLAIN[format])
+    decision = pl.when("decision").then(pl.lit("t")).otherwise(pl.lit("f"))
+    if format in LRE_RECORDS:
+        return trials.with_columns(test=_test_in_one_cell(), decision=decision).select(RECORDS[format])
     if "gender" not in trials or not (sex := trials["gender"].str.to_lowercase()).is_in(
         ["m", "f", "male", "female"]
     ).all(ignore_nulls=False):
@@ -47,11 +59,51 @@ def _as_lines(trials: pl.DataFrame, format: str) -> pl.DataFrame:
     side = trials["test"].str.extract(r":(\w{1,2})$").fill_null("a")
     if "side" not in RECORDS[format] and (side != "a").any():
         raise InputError(f"The records of {format} have no side, and this list has several. Use sre06.")
-    decision = pl.when("decision").then(pl.lit("t")).otherwise(pl.lit("f"))
     segment = recording(trials["test"]).str.replace(FOLDERS, "")
     return trials.with_columns(gender=sex.str.head(1), test=segment, side=side, decision=decision).select(
         RECORDS[format]
     )
+
+
+def _test_in_one_cell() -> pl.Expr:
+    """A list with a side column spells a test in two cells; any other keeps its own spelling."""
+    return pl.when(pl.col("side") == "").then("name").otherwise("test")
+
+
+def _as_matrix(stretches: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """Tests in the list's order, and models by name. A test's trials may lie in several stretches."""
+    parts = []
+    for trials in stretches:
+        cells = trials.select("model", "score", segmentid=_test_in_one_cell())
+        _refuse_separators(cells, "\t")
+        parts.append(cells.pivot("model", index="segmentid", values="score"))
+    rows = pl.concat(parts, how="diagonal").group_by("segmentid", maintain_order=True)
+    matrix = rows.agg(pl.all().drop_nulls().first())
+    tests, models = matrix["segmentid"], sorted(matrix.columns[1:])
+    if len(models) < 2:
+        raise InputError("A matrix needs two models or more. Use kaldi or nist.")
+    if gaps := sum(matrix.null_count().row(0)):
+        lacking = [f"{model} {test}" for model in models for test in tests.filter(matrix[model].is_null()).head(9)]
+        raise InputError(
+            f"A matrix has each test's score on every model, and the list lacks {counted(gaps, 'trial')}, such as "
+            f"{some(lacking[:9])}. Use kaldi or nist."
+        )
+    return pl.DataFrame([tests, *(matrix[model] for model in models)])
+
+
+def _as_likelihoods(matrix: pl.DataFrame) -> pl.DataFrame:
+    """The log posteriors under equal priors, which differ from log-likelihoods only by a constant for each test."""
+    tests, ratios = matrix["segmentid"], matrix.drop("segmentid")
+    logs = -np.logaddexp(0, np.log(ratios.width - 1) - ratios.to_numpy().astype(np.float64))
+    if (astray := abs(np.exp(logs).sum(axis=1) - 1) > POSTERIOR_SLACK).any():
+        logging.getLogger("evalframe").warning(
+            "For %s, such as %s, no likelihoods of these %d languages give the stored ratios, so the matrix will "
+            "score differently. To keep the ratios, use kaldi or nist.",
+            counted(int(astray.sum()), "test"),
+            tests.filter(astray)[0],
+            ratios.width,
+        )
+    return pl.DataFrame(logs, ratios.columns, orient="row").insert_column(0, tests)
 
 
 def _as_table(trials: pl.DataFrame) -> pl.DataFrame:
