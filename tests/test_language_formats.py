@@ -91,6 +91,7 @@ def evaluate(scores, key=None, **options):
     ("language", "model", "expected"),
     [
         ("Welsh", "wELSH", True),
+        ("Bokma\N{COMBINING RING ABOVE}l", "bokmål", True),
         ("english.indian", "English", True),
         ("english", "english.indian", False),
         *(("chinese.mandarin.taiwan", model, True) for model in ("mandarin", "taiwan", "chinese.mandarin")),

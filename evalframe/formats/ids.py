@@ -37,12 +37,17 @@ def with_side(table: pl.DataFrame, name: str) -> pl.Expr:
     return pl.when(side.is_null()).then(spelled).otherwise(bare + ":" + side).alias(name)
 
 
+def folded(language: pl.Expr) -> pl.Expr:
+    """One spelling for a name in any letter case, and however its accents are encoded."""
+    return language.cast(pl.String).str.normalize("NFKC").str.to_lowercase()
+
+
 def speaks(language: pl.Expr, model: pl.Expr) -> pl.Expr:
     """Whether speech in `language` is a target for `model`, in any letter case.
 
     As in LRE07, any level of a dotted name counts: chinese.mandarin.taiwan is chinese, mandarin and taiwan.
     """
-    whole, part = ("." + name.cast(pl.String).str.to_lowercase() + "." for name in (language, model))
+    whole, part = ("." + folded(name) + "." for name in (language, model))
     return whole.str.contains(part, literal=True).fill_null(False)
 
 

@@ -12,13 +12,13 @@ import polars as pl
 
 from evalframe.errors import InputError, counted
 from evalframe.formats.files import Park, Reader, first_member, member, read_text
-from evalframe.formats.ids import side_columns, speaks, with_side
+from evalframe.formats.ids import folded, side_columns, speaks, with_side
 from evalframe.formats.language_lists import BY_GROUP, BY_UTTERANCE, FIELD, LRE_KEYS, ListForm, recognize_list
 from evalframe.formats.recognition import ROW, Columns
 from evalframe.formats.tables import LINE, SPREADSHEET_ERROR, BadRows, refuse_rows, split_lines, without_repeats
 from evalframe.formats.trials import MOST_MODELS, TrialFile, language_label
 
-__all__ = ["MAX_LANGUAGES", "LanguageKey", "open_language_key", "read_languages", "speaks"]
+__all__ = ["MAX_LANGUAGES", "LanguageKey", "open_language_key", "read_languages", "read_list", "speaks"]
 
 MAX_LANGUAGES = 512
 BLOCK_TRIALS = 1 << 20
@@ -30,10 +30,11 @@ TITLE_REMEDY = "Start a title with #, and give a file with other columns a heade
 
 def read_languages(path: Path, format: str | None = None, columns: Columns | None = None) -> pl.DataFrame:
     """Line numbers, utt, language and speaker, then any further columns. Language and speaker may be null."""
-    return _read_list(path, format, columns)[1]
+    return read_list(path, format, columns)[1]
 
 
-def _read_list(path: Path, format: str | None, columns: Columns | None) -> tuple[ListForm, pl.DataFrame]:
+def read_list(path: Path, format: str | None = None, columns: Columns | None = None) -> tuple[ListForm, pl.DataFrame]:
+    """The same, with the form that it was read as."""
     if path.is_dir():
         return _read_directory(path)
     text = read_text(path)
@@ -82,7 +83,7 @@ def _rows(path: Path, data: bytes, form: ListForm) -> pl.DataFrame:
 def _read_directory(folder: Path) -> tuple[ListForm, pl.DataFrame]:
     """The lines are those of its utt2lang, or else of its utt2spk."""
     first = first_member(folder, "utt2lang", "utt2spk")
-    form, table = _read_list(first, None, None)
+    form, table = read_list(first)
     for name, column in BY_UTTERANCE.items():
         if (path := member(folder, name)) and path != first and column in (further := read_languages(path)):
             if name == "utt2spk":
@@ -125,8 +126,8 @@ class LanguageKey(TrialFile):
 
     def against(self, models: Iterable[str]) -> Self:
         """The same tests against other models. Of names that differ only in letter case, the first counts."""
-        names = pl.Series(list(models), dtype=pl.String)
-        names = names.filter(names.str.to_lowercase().is_first_distinct())
+        given = pl.Series("model", list(models), pl.String).to_frame()
+        names = given.filter(folded(pl.col("model")).is_first_distinct())["model"]
         if not 0 < len(names) <= MOST_MODELS:
             raise InputError(f"The tests of {self.path} can meet 1 to {MOST_MODELS:,} models, not {len(names):,}.")
         return replace(self, models=names.to_list(), lines=len(names) * sum(self.languages.values()))
@@ -155,7 +156,7 @@ def _as_tests(path: Path, table: pl.DataFrame) -> pl.DataFrame:
     if table["speaker"].null_count() == len(table):  # so that metadata may give it
         table = table.drop("speaker")
     table = table.rename({name: f"{name} (unused)" for name in OF_TRIALS if name in table}).rename({"utt": "test"})
-    return table.with_columns(pl.col("language").first().over(pl.col("language").str.to_lowercase()))
+    return table.with_columns(pl.col("language").first().over(folded(pl.col("language"))))
 
 
 def _crossed(tests: pl.DataFrame, models: Sequence[str]) -> pl.DataFrame:
@@ -168,6 +169,6 @@ def _crossed(tests: pl.DataFrame, models: Sequence[str]) -> pl.DataFrame:
 
 
 def open_language_key(path: Path, format: str | None = None, columns: Columns | None = None) -> LanguageKey:
-    form = _read_list(path, format, columns)[0]
+    form = read_list(path, format, columns)[0]
     file = first_member(path, "utt2lang") if path.is_dir() else path
     return LanguageKey.of(file, partial(read_languages, path, format, columns), form.description, form.legacy)
