@@ -38,8 +38,15 @@ Columns = Annotated[str | None, Option(metavar="LIST", help="In order (model,tes
 Ids = Annotated[str, Option(metavar="exact|loose", help="loose: id1/abc/01.wav is also ID1-abc-01.")]
 TrialBy = Annotated[list[str] | None, Option(metavar="COLUMN", help="A further column that is part of a trial.")]
 DropUnusable = Annotated[bool, Option("--drop-unusable", help="Leave out trials that lack a finite score.")]
-CostName = Annotated[str | None, Option("--cost", metavar="NAME", help="As in sre08, sre18, sre21, sitw or voxsrc.")]
-PTarget = Annotated[list[float] | None, Option(metavar="P", help="Default: 0.01. Several are averaged.")]
+Task = Annotated[str | None, Option(metavar="speaker|language", help="Default: language, if the files are an LRE's.")]
+Likelihoods = Annotated[
+    bool | None,
+    Option("--likelihoods/--ratios", help="Whether languages' scores are log-likelihoods. Default: in a table."),
+]
+CostName = Annotated[str | None, Option("--cost", metavar="NAME", help="As in sre08, sre21, voxsrc, lre07 or lre17.")]
+PTarget = Annotated[
+    list[float] | None, Option(metavar="P", help="Default: 0.01, and 0.5 for languages. Several are averaged.")
+]
 UnitCost = Annotated[float | None, Option(metavar="C", help="Default: 1.")]
 Equalize = Annotated[str | None, Option(metavar="LIST", help="Columns whose partitions weigh alike, or none.")]
 Eer = Annotated[str, Option(metavar="interpolated|hull|kaldi", help="The definition of the EER.")]
@@ -99,7 +106,7 @@ def _print_version(asked: bool) -> None:
 def _options(
     version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Batch evaluation of speaker recognition systems, on a laptop or a cluster."""
+    """Batch evaluation of speaker and language recognition systems, on a laptop or a cluster."""
 
 
 @app.command()
@@ -166,6 +173,8 @@ def run(
 def evaluate(
     scores: Scores,
     key: Key = None,
+    task: Task = None,
+    likelihoods: Likelihoods = None,
     cost: CostName = None,
     p_target: PTarget = None,
     c_miss: UnitCost = None,
@@ -177,6 +186,7 @@ def evaluate(
     ] = None,
     false_alarm_at: Annotated[list[float] | None, Option(metavar="RATE", help="The reverse.")] = None,
     by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Figures for each of its values.")] = None,
+    durations: Annotated[str | None, Option(metavar="LIST", help="Figures between these seconds, as in 5,20.")] = None,
     where: Where = None,
     condition: Annotated[list[str] | None, Option(metavar="NAME=EXPRESSION", help="Or a preset, as in sre08.")] = None,
     meta: Meta = None,
@@ -204,6 +214,7 @@ def evaluate(
 ) -> None:
     """Give the error rates and costs of score files from any toolkit."""
     options = _passed_on(locals(), "condition", "plot_format")
+    options |= {"durations": durations.split(",")} if durations else {}
     named = [text.partition("=") for text in condition or []]
     conditions = [{label.strip(): expression} if equals else label for label, equals, expression in named]
     _show(evalframe.eval(**options, conditions=conditions, plot_formats=plot_format), as_json)
@@ -214,8 +225,11 @@ def fuse(
     scores: Scores,
     out: Annotated[Path, Option(help="The score file to write.")],
     key: Key = None,
+    task: Task = None,
+    likelihoods: Likelihoods = None,
     method: Annotated[str | None, Option(metavar="sum|logistic", help="Default: logistic if it can learn.")] = None,
     weights: Annotated[str | None, Option(metavar="LIST", help="For a sum, as in 0.7,0.3.")] = None,
+    norm: Annotated[str | None, Option(metavar="t", help="T-normalize a sum by the other languages.")] = None,
     train: Annotated[list[Path] | None, Option(metavar="FILE", help="Each system's development scores.")] = None,
     train_key: Annotated[Path | None, Option(help="Their key.")] = None,
     folds: Annotated[int | None, Option(help="Learn by cross-validation over speakers instead.")] = None,
@@ -261,7 +275,9 @@ def _passed_on(arguments: dict[str, Any], *handled: str) -> dict[str, Any]:
 def export(
     run_dir: Annotated[Path, Argument(help="The --out folder of a finished run.")],
     system: Annotated[str, Option(help="A system or fusion of the run.")],
-    format: Annotated[str, Option(help="kaldi, voxsrc, nist, sre04 to sre10, parquet; or libsvm for models.")],
+    format: Annotated[
+        str, Option(help="kaldi, voxsrc, nist, sre04 to sre10, lre05 to lre17, parquet; or libsvm for models.")
+    ],
     out: Annotated[Path, Option(help="The file to write; for libsvm, a folder.")],
     set: Annotated[str | None, Option(help="The trial set. Default: the list in [protocol].")] = None,
     threshold: Annotated[float | None, Option(help="For the decisions in NIST's records.")] = None,

@@ -33,6 +33,7 @@ def eval(
     format: str | None = None,
     columns: Any = None,
     system_by: str | None = None,
+    likelihoods: bool | None = None,
     key_format: str | None = None,
     key_columns: Any = None,
     meta: Files = (),
@@ -50,10 +51,11 @@ def eval(
 ) -> Run:
     """The figures of score files, or of a mapping of names to files. With no `key`, the first file's labels serve.
 
-    Further keywords are those of an experiment's [protocol], such as cost, eer, by, where, ci and ids.
+    Further keywords are those of an experiment's [protocol], such as task, cost, eer, by, where, ci and ids.
     """
     where, plots = choose_cluster(cluster, workers, memory), choose_plots(report, title, plot_formats)
     named = _named(scores)
+    reading = {"format": format, "columns": columns, "system_by": system_by, "likelihoods": likelihoods}
     with _readable() as readable:
         settings = {
             "protocol": {
@@ -63,10 +65,7 @@ def eval(
                 "meta": [*map(readable, _files(meta))],
                 **protocol,
             },
-            "systems": [
-                {"scores": readable(path), "format": format, "columns": columns, "system_by": system_by}
-                for path in named.values()
-            ],
+            "systems": [{"scores": readable(path), **reading} for path in named.values()],
             "drop_unusable": drop_unusable,
         }
         plan = read_plan(_experiment(settings, list(named)))
@@ -85,9 +84,11 @@ def fuse(
     train_key: File | None = None,
     folds: int | None = None,
     prior: float | None = None,
+    norm: str | None = None,
     out_format: str = "kaldi",
     format: str | None = None,
     columns: Any = None,
+    likelihoods: bool | None = None,
     key_format: str | None = None,
     key_columns: Any = None,
     meta: Files = (),
@@ -110,8 +111,8 @@ def fuse(
         raise InputError("Logistic regression learns either from --train files (with --train-key), or in --folds.")
     if method == "sum" and (learns or prior):
         raise InputError("A sum learns nothing. Use --method logistic, or leave out --train, --folds and --prior.")
-    if method == "logistic" and weights:
-        raise InputError("Logistic regression learns its weights. Leave out --weights, or use --method sum.")
+    if method == "logistic" and (weights or norm):
+        raise InputError("Logistic regression learns its weights. Leave out --weights and --norm, or use --method sum.")
     if development and len(development) != len(named):
         raise InputError(f"Give one --train file for each of the {counted(len(named), 'score file')}, in their order.")
     if method == "sum" and len(named) < 2:
@@ -124,7 +125,7 @@ def fuse(
         raise InputError(f"{out} is one of the inputs. Choose another file to write.")
     check_export(out_format, Path(out))
 
-    options = {"weights": weights, "folds": folds, "prior": prior, "on": "train" if development else None}
+    options = {"weights": weights, "folds": folds, "prior": prior, "norm": norm, "on": "train" if development else None}
     fusion = {"kind": method, **{name: value for name, value in options.items() if value is not None}}
     with _readable() as readable:
         files: list[Any] = [readable(path) for path in named.values()]
@@ -142,12 +143,13 @@ def fuse(
             settings["sets"] = {"train": {"trials": train_key and readable(train_key)}, "eval": trials}
         else:
             settings["protocol"] |= trials
-        settings["systems"] = [{"scores": one, "format": format, "columns": columns} for one in files]
+        reading = {"format": format, "columns": columns, "likelihoods": likelihoods}
+        settings["systems"] = [{"scores": one, **reading} for one in files]
         experiment = _experiment(settings | {"drop_unusable": drop_unusable}, list(named), fusion)
-        # Read without the fusion, so that missing labels are reported in the command's own terms.
-        plan = replace(read_plan(experiment.model_copy(update={"fusions": {}})), experiment=experiment)
-        if learns:
-            _require_labels(plan, *(("train", "--train-key") if development else (None, "--key")))
+        if learns:  # read without the fusion first, so that missing labels are reported in the command's own terms
+            unfused = read_plan(experiment.model_copy(update={"fusions": {}}))
+            _require_labels(unfused, *(("train", "--train-key") if development else (None, "--key")))
+        plan = read_plan(experiment)
         # Scores to be submitted have no labels, and that needs no warning.
         plan = replace(plan, warnings=[text for text in plan.warnings if "has no label column" not in text])
         finished = carry_out(plan, where, None, None, None, progress)

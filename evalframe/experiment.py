@@ -18,7 +18,18 @@ from evalframe.metrics.roc import EerDefinition
 from evalframe.scores.fusion import Fusion, Logistic
 from evalframe.scores.normalization import Norm
 from evalframe.settings import OneOrMore, Settings, SettingsError, UserPath, validate
-from evalframe.stage import REGISTRY, Extractor, FrontEnd, Model, Stage, Transform, load_built_in_stages
+from evalframe.stage import (
+    REGISTRY,
+    Extractor,
+    FrameMap,
+    FrontEnd,
+    Model,
+    Stage,
+    Tokenizer,
+    TokenModel,
+    Transform,
+    load_built_in_stages,
+)
 from evalframe.vectors.file import VectorFiles
 
 # What suits a kind of vectors, where a system leaves it out.
@@ -88,6 +99,7 @@ class FileFormat(Settings):
 
 
 Rate = Annotated[float, Field(ge=0, le=1)]
+Task = Literal["speaker", "language"]
 
 
 class Protocol(Lists, FileFormat):
@@ -109,7 +121,18 @@ class Protocol(Lists, FileFormat):
     ci: bool = False
     draws: int = Field(1000, ge=100, le=100_000)
     seed: int = Field(0, ge=0)
-    task: Literal["speaker"] = "speaker"
+    task: Task | None = None  # left out, it is told from the files
+    folds: int | None = Field(None, ge=2, le=20)
+    fold_by: str = Field("speaker", min_length=1)
+    durations: OneOrMore[Annotated[float, Field(gt=0)]] = ()
+
+    @property
+    def expects_languages(self) -> bool:
+        return self.task == "language" or (self.task is None and bool(self.folds or self.cost.cavg))
+
+    def for_task(self, task: Task) -> Self:
+        cost = self.cost.for_languages() if task == "language" else self.cost
+        return self.model_copy(update={"task": task, "cost": cost})
 
 
 class ScoreFiles(FileFormat):
@@ -117,6 +140,7 @@ class ScoreFiles(FileFormat):
 
     scores: UserPath | dict[str, UserPath]
     system_by: str | None = None
+    likelihoods: bool | None = None  # left out, a table of languages holds them
 
     def path_for(self, name: str, set_name: str | None) -> Path:
         if isinstance(self.scores, Path):
@@ -128,6 +152,7 @@ class ScoreFiles(FileFormat):
 
 class System(Lists):
     features: Annotated[FrontEnd, _slot("features")] | None = None
+    tokens: OneOrMore[Annotated[Tokenizer, _slot("tokens")]] = ()
     vectors: Annotated[Extractor | VectorFiles, _slot("vectors")] | None = None
     transforms: tuple[Annotated[Transform, _slot("transforms")], ...] = ()
     model: Annotated[Model, _slot("model")]
@@ -141,6 +166,12 @@ class System(Lists):
             return table
         vectors, model = (_kind_of(table.get(slot)) for slot in ("vectors", "model"))
         defaults = {"model": DEFAULT_MODELS.get(vectors, "svc")}
+        if tokens := table.get("tokens"):
+            table = {**table, "tokens": (tokens := tokens if isinstance(tokens, list | tuple) else [tokens])}
+            defaults |= {"features": "mfcc"} if "gmm" in map(_kind_of, tokens) else {}
+            if "vectors" not in table and model in ("none", "prlm"):
+                return defaults | {"model": "prlm", **table}
+            return defaults | {"vectors": "ngrams", **table}
         if vectors != VectorFiles.kind:
             defaults["features"] = DEFAULT_FEATURES.get(vectors, "mfcc")
         if model != "gmm":
@@ -148,17 +179,33 @@ class System(Lists):
         return {**defaults, **table}
 
     @property
-    def extractor(self) -> Extractor | VectorFiles:
-        extractor = self.vectors or self.model.extractor
-        assert extractor
-        return extractor
+    def extractor(self) -> Extractor | VectorFiles | None:
+        return self.vectors or self.model.extractor
+
+    @property
+    def readers(self) -> dict[str, Stage]:
+        """By their slots, the stages that take audio or files from outside."""
+        first = {"features": self.features.steps[0]} if self.features else {}
+        tokens = {f"tokens.{at}": one for at, one in enumerate(self.tokens) if not isinstance(one, FrameMap)}
+        return {"vectors": self.vectors} if isinstance(self.vectors, VectorFiles) else {**first, **tokens}
 
     @model_validator(mode="after")
     def _stages_fit_together(self) -> Self:
-        if self.model.extractor and (self.vectors or self.transforms):
-            raise ValueError(f"the model '{self.model.kind}' works on frames, so it takes no vectors or transforms")
-        if not (self.vectors or self.model.extractor):
-            raise ValueError(f"the model '{self.model.kind}' needs vectors")
+        model, of_tokens = self.model.kind, isinstance(self.model, TokenModel)
+        if of_tokens or (isinstance(self.vectors, Extractor) and self.vectors.reads_tokens):
+            if not self.tokens:
+                raise ValueError("it works on token strings, so it needs tokens, such as tokens = 'gmm'")
+        elif self.tokens:
+            raise ValueError("tokens go to the model 'prlm' or to the vectors 'ngrams'")
+        if (of_tokens or self.model.extractor) and (self.vectors or self.transforms):
+            what = "tokens" if of_tokens else "frames"
+            raise ValueError(f"the model '{model}' works on {what}, so it takes no vectors or transforms")
+        if self.tokens:
+            if any(isinstance(one, FrameMap) for one in self.tokens) != bool(self.features):
+                raise ValueError("a tokenizer such as 'gmm' needs features, and the others take none")
+            return self
+        if not self.extractor:
+            raise ValueError(f"the model '{model}' needs vectors")
         if isinstance(self.vectors, VectorFiles) == bool(self.features):
             raise ValueError("vectors from a file take no features, and all others need them")
         if self.features and isinstance(self.extractor, Extractor):
@@ -167,7 +214,10 @@ class System(Lists):
 
     def describe(self) -> dict[str, Any]:
         """Every stage's resolved settings, under the dotted keys that `--override` takes."""
-        stages: dict[str, Stage | None] = {"features": self.features, "vectors": self.vectors}
+        stages: dict[str, Stage | None] = {"features": self.features}
+        stages |= {f"tokens.{position}": stage for position, stage in enumerate(self.tokens)} | {
+            "vectors": self.vectors
+        }
         stages |= {f"transforms.{position}": stage for position, stage in enumerate(self.transforms)}
         return ({"split": self.split} if self.split else {}) | {
             f"{slot}.{key}": value
@@ -199,8 +249,13 @@ class Experiment(Settings):
 
     def trial_sets(self) -> dict[str | None, Protocol]:
         """Each set's whole protocol. The list in [protocol] is the set with no name."""
-        sets: dict[str | None, Protocol] = {None: self.protocol} if self.protocol.trials or not self.sets else {}
-        return sets | {name: self.protocol.overridden_by(changes) for name, changes in self.sets.items()}
+        has_own = self.protocol.trials or self.protocol.folds or not self.sets
+        sets: dict[str | None, Protocol] = {None: self.protocol} if has_own else {}
+        for name, changes in self.sets.items():
+            # Folds and a trial list stand in for one another.
+            replaced = ("trials", "tests") if changes.folds else ("folds",) if changes.trials else ()
+            sets[name] = self.protocol.model_copy(update=dict.fromkeys(replaced)).overridden_by(changes)
+        return sets
 
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:
@@ -211,9 +266,11 @@ class Experiment(Settings):
             raise ValueError("all sets take one EER definition; set eer in [protocol]")
         for name, protocol in sets.items():
             table = f"sets.{name}" if name else "protocol"
+            if protocol.folds and (protocol.trials or protocol.tests):
+                raise ValueError(f"{table}: folds test on the enrolment list, so they take no trials or tests")
             if protocol.trials == "all" and not protocol.tests:
                 raise ValueError(f'{table}: trials = "all" needs tests, a list of utterances and their speakers')
-            if protocol.trials == "all" and self.score_files:
+            if protocol.trials == "all" and self.score_files and not protocol.expects_languages:
                 raise ValueError(f'{table}: score files need a trial list, so they cannot go with trials = "all"')
             if protocol.trials == "all" and protocol.trial_by:
                 raise ValueError(f'{table}: trial_by needs a trial list, so it cannot go with trials = "all"')

@@ -54,7 +54,7 @@ def export(
             conditions = _conditions(format, stored["list"], train_condition, test_condition)
             stretches = _with_decisions((_with_conditions(one, conditions) for one in stretches), stored, threshold)
         with replacing(out) as path:
-            write_scores(stretches, format, path, bool(run.figures(system, set).get("ratios")))
+            write_scores(stretches, format, path, run.figures(system, set)["ratios"])
     return out
 
 
@@ -139,5 +139,7 @@ def _export_models(run: Run, system: str, set: str | None, folder: Path) -> None
             sigmoid = models["sigmoid"][row] if "sigmoid" in models else None
             support = svm.support_vectors(models, row, background)
             text = model_text(svm.libsvm_type, svm.kernel, parameters, *support, models["bias"][row], sigmoid)
+            # Every fold has a model of each language.
+            name += part.replace(":", ".") if part.startswith(":fold-") else ""
             with replacing(folder / f"{quote(name, safe='')}.model") as path:
                 path.write_text(text)

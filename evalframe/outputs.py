@@ -1,11 +1,13 @@
 """A run's results, and what it leaves in its output folder."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import polars as pl
 
 from evalframe.engine.artifact import Artifact
 from evalframe.engine.computed import Computed
@@ -17,6 +19,7 @@ from evalframe.formats.files import replacing
 from evalframe.formats.scores import write_figures, write_key
 from evalframe.metrics.costs import Prior
 from evalframe.metrics.hard import summarize_hard
+from evalframe.metrics.languages import confusion_rows
 from evalframe.plan.jobs import Plan
 from evalframe.results import ENTRY_DEFAULTS, INDEX_FILE, RESULTS_FILE, RUN_FORMAT, Run, open_run
 from evalframe.version import __version__
@@ -112,16 +115,28 @@ def _write_set_files(folder: Path, outcome: SetOutcome, plots: Plots | None) -> 
         with replacing(folder / (name := f"per-{side}{suffix}.tsv")) as path:
             write_figures(per_id_table(pairs, side, systems), path)
         yield name
+    confusions = {name: one.entry["confusion"] for name, one in outcome.systems.items() if trial_set.of_languages}
+    if confusions:
+        with replacing(folder / (name := f"confusion{suffix}.tsv")) as path:
+            write_figures(_confusion_table(confusions), path)
+        yield name
     if plots:
         from evalframe.report.plots import PLOTS, save_plot
 
         curves = {name: _curves(system) for name, system in outcome.systems.items()}
-        for kind in PLOTS:
+        for kind, drawn in (dict.fromkeys(PLOTS, curves) | ({"confusion": confusions} if confusions else {})).items():
             names = [f"{kind}{suffix}.{ending}" for ending in plots.formats]
             with ExitStack() as stack:
                 paths = [stack.enter_context(replacing(folder / name)) for name in names]
-                save_plot(kind, curves, ", ".join(filter(None, [plots.title, trial_set.name])), paths)
+                save_plot(kind, drawn, ", ".join(filter(None, [plots.title, trial_set.name])), paths)
             yield from names
+
+
+def _confusion_table(confusions: Mapping[str, Any]) -> pl.DataFrame:
+    """The systems' matrices, one below another."""
+    rows = [[name, language, *row] for name, one in confusions.items() for language, row in confusion_rows(one).items()]
+    columns = ["system", "language of the test", *next(iter(confusions.values()))["languages"]]
+    return pl.DataFrame(rows, columns, orient="row", infer_schema_length=None)
 
 
 def _curves(system: SystemOutcome) -> "Curves":

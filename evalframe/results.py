@@ -12,6 +12,7 @@ from evalframe.engine.matrix import Layout
 from evalframe.errors import InputError, suggestion
 from evalframe.metrics.costs import Prior
 from evalframe.metrics.figures import FIGURES, GROUPED_FIGURES, unmeasured
+from evalframe.metrics.languages import LANGUAGE_FIGURES, confusion_rows
 
 if TYPE_CHECKING:
     import xarray
@@ -19,7 +20,9 @@ if TYPE_CHECKING:
 RUN_FORMAT = 2
 RESULTS_FILE = "results.json"
 INDEX_FILE = "run.json"
-ENTRY_DEFAULTS = {"outside_key": 0, "trained_on_trials": 0, "learned": None, "cavg": None, "ci": None}
+ENTRY_DEFAULTS = {"outside_key": 0, "trained_on_trials": 0, "ratios": False} | dict.fromkeys(
+    ("learned", *LANGUAGE_FIGURES, "cavg_form", "cavg_forms", "confusion", "ci")
+)
 NOT_VECTORS = ("models", "scores", "per_model", "per_test")
 
 
@@ -53,7 +56,7 @@ class Run:
         rows = pd.DataFrame(self.results["systems"]).rename(columns={"name": "system"})
         rows["set"] = [row["set"] or "" for row in self.results["systems"]]
         order = {name: rows[name].unique().tolist() for name in ("system", "set")}
-        names = [*FIGURES, *GROUPED_FIGURES, "dropped"]
+        names = [*FIGURES, *GROUPED_FIGURES, *LANGUAGE_FIGURES, "dropped"]
         dataset = rows.set_index(["system", "set"])[names].astype(float).to_xarray().reindex(order)
         return dataset.assign_attrs(eer_definition=self.results["eer_definition"])
 
@@ -77,6 +80,16 @@ class Run:
         with views.reading():
             ids, *columns = views.per_id_table(self.trial_artifacts(set)[0], side, {"eer": stored})
         return xarray.Dataset({one.name: (side, one.to_numpy()) for one in columns}, {side: ids.to_list()})
+
+    def confusion(self, system: str, set: str | None = None) -> "xarray.DataArray":
+        """Tests by their `language` and the one `chosen` for them. Those of no model's language are "out of set"."""
+        import xarray
+
+        if not (confusion := self.figures(system, set)["confusion"]):
+            raise InputError('A confusion matrix needs labels, and task = "language".')
+        rows = confusion_rows(confusion)
+        coordinates = {"language": list(rows), "chosen": confusion["languages"]}
+        return xarray.DataArray(list(rows.values()), coordinates, list(coordinates), name="tests")
 
     def vectors(self, system: str, role: str = "test", set: str | None = None) -> "xarray.DataArray":
         """The vectors that the model saw in a role: background, enroll, test, t_cohort or z_cohort.
@@ -135,18 +148,18 @@ def open_run(folder: str | Path) -> Run:
         found = index["format"]
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"{folder} holds no finished run: {INDEX_FILE} is missing or damaged.") from error
-    if found == 1:
-        return Run(path.parent, _from_format_1(index))
-    if found != RUN_FORMAT:
+    if found not in (1, RUN_FORMAT):
         raise InputError(f"{path} has format {found}, and this evalframe reads {RUN_FORMAT}. Upgrade it.")
-    return Run(path.parent, index)
+    for entry in index["results"]["systems"]:
+        entry.update(ENTRY_DEFAULTS | entry)
+    return Run(path.parent, _from_format_1(index) if found == 1 else index)
 
 
 def _from_format_1(index: dict[str, Any]) -> dict[str, Any]:
     """Format 1 knew one prior and no conditions. `views.listed_places` reads its listings."""
     index["results"]["comparisons"] = []
     for entry in index["results"]["systems"]:
-        entry.update(ENTRY_DEFAULTS | unmeasured(entry["trials"]) | entry | {"eer_pooled": entry["eer"]})
+        entry.update(unmeasured(entry["trials"]) | entry | {"eer_pooled": entry["eer"]})
         cost = entry["costs"][0]
         cost.update(track=None, equalized=[], eer=entry["eer"])
         for stored in index["sets"]:

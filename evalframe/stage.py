@@ -331,8 +331,8 @@ class Model(Stage):
         """Whether `score_pairs` exists. Otherwise sparse lists are scored by tiles too."""
         return type(self).score_pairs is not Model.score_pairs
 
-    def check_enrolment(self, names: Sequence[str], utterances: np.ndarray, background: int) -> None:
-        """Raise InputError if models with so many utterances each cannot be trained."""
+    def check_enrolment(self, names: Sequence[str], utterances: np.ndarray, background: int | np.ndarray) -> None:
+        """Raise InputError if models with so many utterances, and negatives, each cannot be trained."""
 
     @abstractmethod
     def enroll(self, targets: Targets, background: "Background") -> Arrays | tuple[Arrays, Arrays]:

@@ -14,12 +14,12 @@ from scipy.special import logsumexp
 
 import evalframe
 from evalframe import InputError
-from evalframe.formats.languages import LanguageKey, read_languages, speaks
+from evalframe.formats.ids import speaks
+from evalframe.formats.languages import LanguageKey, read_languages
 from evalframe.formats.opening import open_trials
 from evalframe.formats.scores import write_scores
 from evalframe.formats.tables import LINE
 from evalframe.formats.trials import park_here
-from evalframe.plan import keys
 from tests import oracles
 from tests.test_formats import SAVED
 
@@ -377,7 +377,6 @@ def test_other_scores_are_no_matrix(saved, template):
 
 @pytest.fixture
 def run(saved, monkeypatch):
-    monkeypatch.setattr(keys, "RECORD_COLUMNS", (*keys.RECORD_COLUMNS, "duration", "task", "set"))
     return lambda key, scores=SCORES: evaluate(saved(matrix_of(["segmentid", *MODELS], scores), "scores"), saved(key))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from evalframe.engine.measuring import measure
 from evalframe.engine.outcomes import SetOutcome, SystemOutcome
 from evalframe.engine.resampling import Bootstrap, resample
 from evalframe.engine.shapes import Engine
-from evalframe.errors import InputError, counted
+from evalframe.errors import InputError, counted, some
 from evalframe.metrics.figures import GROUPED_FIGURES, unmeasured
 from evalframe.metrics.intervals import LEVEL, RESAMPLED, compare, corrected_interval
 from evalframe.plan.jobs import TrialSet
@@ -51,6 +52,8 @@ def assess(engine: Engine, outcome: SetOutcome) -> None:
 def _warnings(name: str, system: SystemOutcome, trial_set: TrialSet) -> Iterator[str]:
     if (columns := trial_set.breakdown.equalized) and not any(cost["equalized"] for cost in system.entry["costs"]):
         yield f"{trial_set.title} has nothing to equalize by {', '.join(columns)}, so its figures are pooled."
+    if trial_set.of_languages:
+        yield from _language_warnings(system.entry, trial_set)
     if system.measured["constant"]:
         yield f"{name} gives every trial of {trial_set.mention} the same score."
     if system.entry["eer_pooled"] > REVERSED_EER:
@@ -60,6 +63,16 @@ def _warnings(name: str, system: SystemOutcome, trial_set: TrialSet) -> Iterator
             f"{name} learnt from {seen:,} of the {counted(system.entry['trials'], 'trial')} of {trial_set.mention} "
             "or more, so its figures there are optimistic."
         )
+
+
+def _language_warnings(entry: dict[str, Any], trial_set: TrialSet) -> Iterator[str]:
+    confusion = entry["confusion"]
+    if idle := [name for name, row in zip(confusion["languages"], confusion["tests"], strict=True) if not any(row)]:
+        yield f"{trial_set.title} has no test in {counted(len(idle), 'language')}, which Cavg leaves out: {some(idle)}."
+    if entry["cavg_forms"]["lre07-closed"] is None:
+        yield f"{trial_set.title} has no Cavg, which needs two languages, and tests of each that meet every other."
+    elif entry["cavg"] is None:
+        yield f"{trial_set.title} has no open-set Cavg, which needs tests in a language that has no model."
 
 
 def _add_intervals(engine: Engine, outcome: SetOutcome) -> None:

@@ -1,5 +1,7 @@
 """Each model's and each test's statistics on a cohort, reduced tile by tile within a task for every 512 of them."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
@@ -12,6 +14,7 @@ from evalframe.engine.scoring import Scorer
 from evalframe.engine.shapes import Engine, Recipe
 from evalframe.engine.store import Block, Grid
 from evalframe.errors import InputError, some_of
+from evalframe.scores.contrasts import t_normalized
 from evalframe.scores.normalization import Moments, Statistics, ZNorm
 
 
@@ -65,10 +68,32 @@ def _per_test(
     return _block(Moments.of_tiles(map(tile, range(0, scorer.models.rows, TILE)), highest), names, "tests")
 
 
+@dataclass(frozen=True)
+class AmongLanguages(Scorer):
+    """T-normalizes each language's score by the others', and by those of any `further` cohort languages.
+
+    For ZT-norm there are `statistics` of the languages, and then of the further ones.
+    """
+
+    further: Sequence[Scorer]
+    statistics: Sequence[Artifact]
+
+    def tile(self, model_start: int, test_start: int) -> np.ndarray:
+        tiles = [super().tile(0, test_start), *(one.tile(0, test_start) for one in self.further)]
+        scores = np.concatenate(tiles).T
+        if self.statistics:
+            mean, deviation = np.concatenate([statistics_at(one, slice(None)) for one in self.statistics], axis=1)
+            scores = ZNorm().normalize(scores, [(mean, deviation)])
+        return t_normalized(scores).T[: self.models.rows]
+
+    def trials(self, model: np.ndarray, test: np.ndarray, gather: bool) -> np.ndarray:
+        return super().trials(model, test, gather=False)
+
+
 def _block(moments: Moments, names: pl.Series, what: str) -> Block:
     if (flat := ~(moments.deviation > 0)).any():
         raise InputError(
             f"The cohort scores of these {what} are all equal or not finite, so they cannot be normalized: "
-            f"{some_of(names.to_list(), flat)}. Use a cohort of several different speakers."
+            f"{some_of(names.to_list(), flat)}. Use a cohort of several different speakers, or languages."
         )
     return Block({"mean": moments.mean, "deviation": moments.deviation})

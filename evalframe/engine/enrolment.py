@@ -1,8 +1,9 @@
 """The background's Gram matrix, and blocks of models trained against it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,15 +11,15 @@ import scipy.linalg  # noqa: F401 (loads SciPy's BLAS before any task, so that t
 from cachetools import LRUCache
 
 from evalframe.engine.artifact import Artifact, cached_per_process
-from evalframe.engine.pools import BLOCK_BYTES
+from evalframe.engine.pools import BLOCK_BYTES, Selected
 from evalframe.engine.shapes import Engine, Recipe, working_state
 from evalframe.engine.store import Block, Grid
 from evalframe.errors import InputError
 from evalframe.formats.numbering import places
 from evalframe.models.background import Background
-from evalframe.stage import Model, Targets
+from evalframe.stage import CLASS, Model, Targets
 
-FEWEST_MODELS_PER_BLOCK = 32
+FEWEST_VECTORS_PER_BLOCK = 256  # each block takes a pass over the background
 GRAM_TILE_ROWS = 1024
 MAX_GRAM_ROWS = 12_000  # 576 MB in every worker; past this, solutions are checked without a Gram matrix
 
@@ -78,12 +79,12 @@ def _whole_gram(tiles: Artifact, size: int) -> np.ndarray:
     return gram
 
 
-def same_speaker(models: pl.DataFrame, others: pl.DataFrame) -> np.ndarray:
-    """Sorted (model number, row of `others`) pairs that share a speaker or an utterance."""
+def same_class(models: pl.DataFrame, others: pl.DataFrame) -> np.ndarray:
+    """Sorted (model number, row of `others`) pairs that share an utterance, or a speaker or language."""
     numbered = models.with_columns(number=pl.col("model").rank("dense") - 1)
-    others = others.select("utt", "speaker").with_row_index("row")
+    others = others.select("utt", CLASS).with_row_index("row")
     pairs = [
-        numbered.select("number", on).unique().join(others, on=on).select("number", "row") for on in ("utt", "speaker")
+        numbered.select("number", on).unique().join(others, on=on).select("number", "row") for on in ("utt", CLASS)
     ]
     return pl.concat(pairs).unique().sort("number", "row").to_numpy(order="c").astype(np.int64)
 
@@ -92,42 +93,41 @@ def enroll(
     engine: Engine,
     model: Model,
     enrolment: pl.DataFrame,
-    vectors: Artifact,
+    vectors: Artifact | Selected,
     background: StoredBackground,
     excluded: np.ndarray | None = None,
     order: pl.Series | None = None,
+    in_background: np.ndarray | None = None,
 ) -> Artifact:
     """Train the models of a list, in this `order` or sorted. `vectors` holds its distinct utterances, sorted.
 
-    `excluded` pairs model numbers with background rows that must not be their negatives.
+    `excluded` pairs model numbers with background rows that must not be their negatives. If the vectors are
+    themselves `in_background`, that has their rows.
     """
     members = enrolment.select("model", row=pl.col("utt").rank("dense") - 1)
     members = members.sort("model" if order is None else pl.Series(places(members["model"], order)), "row")
     runs, rows = members["model"].rle().struct.unnest(), members["row"].to_numpy().astype(np.int64)
     names, counts = runs["value"], runs["len"].to_numpy().astype(np.int64)
     excluded = np.empty((0, 2), np.int64) if excluded is None else excluded
-    fitting = BLOCK_BYTES * len(names) // (len(rows) * vectors.row_bytes("vectors"))
-    size = min(model.models_per_block, 1 << max(fitting, FEWEST_MODELS_PER_BLOCK).bit_length() - 1)
+    fitting = BLOCK_BYTES // vectors.row_bytes("vectors") if isinstance(vectors, Artifact) else 0
+    fitting = max(fitting, FEWEST_VECTORS_PER_BLOCK) * len(names) // len(rows)
+    size = min(model.models_per_block, 1 << max(fitting, 1).bit_length() - 1)
     grid, starts, blocks = Grid("model", len(names), min(size, len(names))), np.r_[0, np.cumsum(counts)], []
     for some in grid.slices():
         left_out = excluded[slice(*excluded[:, 0].searchsorted([some.start, some.stop]))] - (some.start, 0)
         own = rows[starts[some.start] : starts[some.stop]]
-        blocks.append(partial(_enroll_block, model, vectors, background, names[some], own, counts[some], left_out))
-    inputs = [model, vectors, background, rows, counts, excluded]
+        shared = None if in_background is None else in_background[own]
+        targets = Targets(names[some].to_list(), own, counts[some], left_out, shared)
+        blocks.append(partial(_enroll_block, model, vectors, background, targets))
+    inputs = [model, vectors, background, rows, counts, excluded, in_background]
     return engine.map(Recipe("models", inputs, grid, blocks, {"model": names}))[0]
 
 
-def _enroll_block(
-    model: Model,
-    vectors: Artifact,
-    background: StoredBackground,
-    names: pl.Series,
-    rows: np.ndarray,
-    counts: np.ndarray,
-    excluded: np.ndarray,
-) -> Block:
-    targets = Targets(names.to_list(), vectors.take("vectors", rows), counts, excluded)
-    arrays = model.enroll(targets, background.open(model))
+def _enroll_block(model: Model, table: Artifact | Selected, background: StoredBackground, targets: Targets) -> Block:
+    """The targets come with their rows of the table in place of their vectors."""
+    rows, names = targets.vectors, targets.names
+    own: Any = table[rows].frames() if isinstance(table, Selected) else table.take("vectors", rows)
+    arrays = model.enroll(replace(targets, vectors=own), background.open(model))
     per_model, other = arrays if isinstance(arrays, tuple) else (arrays, {})
     for array in model.returned_arrays("enroll", per_model).values():
         model.returned("enroll", array, len(names), *array.shape[1:])

@@ -11,16 +11,18 @@ import numpy as np
 import polars as pl
 
 from evalframe.engine.artifact import Artifact, grouped
-from evalframe.engine.frames import frames_block, stored_frames
+from evalframe.engine.frames import LazyFrames, frames_block, stored_frames
 from evalframe.engine.pools import Pools, Selected, Stored, check_vectors, classes_of, shuffled_order, unusable_in
 from evalframe.engine.shapes import Engine, Recipe, working_state
 from evalframe.engine.store import Block, Grid
 from evalframe.errors import InputError, UnusableUtterance
 from evalframe.experiment import System
-from evalframe.plan.jobs import describe_unusable
-from evalframe.stage import Arrays, Batch, Extractor, FrameMap, UtteranceStage
+from evalframe.plan.jobs import describe_unusable, learnt_from
+from evalframe.stage import Arrays, Batch, Extractor, FrameMap, Tokenizer, TokenModel, UtteranceStage
+from evalframe.vectors.file import VectorFiles
 
 BATCH_BYTES = 8 << 20
+STREAMS_OF_A_TOKENIZER = 1 << 16
 
 Items = Sequence[np.ndarray] | np.ndarray
 
@@ -43,9 +45,10 @@ def extract(
 ) -> Extracted:
     """For the pools of the needed utterances. Taking their `others_too` makes the result serve any trial list."""
     extractor, features = system.extractor, system.features
-    if not (isinstance(extractor, Extractor) and features):
-        return Extracted({}, pools.loaded, None)
-    if (size := extractor.training_bytes(features.dimension)) > (memory := engine.scheduler.worker_memory):
+    if isinstance(extractor, VectorFiles):
+        return Extracted({}, pools.loaded["vectors"], None)
+    size = extractor.training_bytes(features.dimension) if extractor and features else 0
+    if extractor and size > (memory := engine.scheduler.worker_memory):
         raise InputError(
             f"Training '{extractor.kind}' at this size takes {size / 1e9:.1f} GB, and a worker has "
             f"{memory / 1e9:.1f} GB. Give workers more memory, or choose a smaller size."
@@ -54,15 +57,44 @@ def extract(
     for pool, here in grouped((selected := pools.select({}, needed)).pool):
         wanted[pool] = np.full(len(pools.utts[pool]), others_too)
         wanted[pool][selected.row[here]] = True
-    frames: Stored = {pool: pools.loaded[pool] for pool in wanted}
-    if frame_map := features.steps[1]:
-        mapping = _train(engine, pools, frame_map, frames, lists.get("features.train"), None)
-        frames = _apply(engine, pools, frame_map, mapping, frames, wanted)
+    made: dict[str, Stored] = {slot: {pool: stored[pool] for pool in wanted} for slot, stored in pools.loaded.items()}
+    tokenizers = {f"tokens.{at}": stage for at, stage in enumerate(system.tokens)}
+    for slot, step in {"features": features and features.steps[1], **tokenizers}.items():
+        if isinstance(step, FrameMap):
+            trained = _train(engine, pools, step, made["features"], lists.get(f"{slot}.train"), None)
+            made[slot] = _apply(engine, pools, step, trained, made["features"], wanted)
+    frames = _in_parallel(engine, pools, [made[slot] for slot in tokenizers]) if tokenizers else made["features"]
+    if not extractor:
+        assert isinstance(system.model, TokenModel)
+        return Extracted(frames, {}, _train(engine, pools, system.model, frames, lists.get("model.train"), None))
     vectors, state = frames, None
     for stage in extractor.chain:
         state = _train(engine, pools, stage, vectors, lists.get("vectors.train"), state)
         vectors = _apply(engine, pools, stage, state, vectors, wanted)
     return Extracted(frames, vectors, state)
+
+
+def _in_parallel(engine: Engine, pools: Pools, decoded: Sequence[Stored]) -> Stored:
+    """The streams of all tokenizers, one after another."""
+    if len(decoded) == 1:
+        return decoded[0]
+    recipes = []
+    for at in decoded[0]:
+        own = [stored[at] for stored in decoded]
+        grid = Grid("utt", own[0].rows, min(pool.block_rows for pool in own))
+        blocks = [partial(_joined_streams, own, np.arange(grid.rows)[rows]) for rows in grid.slices()]
+        recipes.append(Recipe("streams", own, grid, blocks, {"utt": pools.utts[at]}))
+    return dict(zip(decoded[0], engine.map(*recipes), strict=True))
+
+
+def _joined_streams(decoded: Sequence[Artifact], rows: np.ndarray) -> Block:
+    strings, joined = [LazyFrames({0: pool}, np.zeros_like(rows), rows) for pool in decoded], {}
+    for row in range(len(rows)):
+        if all(map(len, own := [one[row] for one in strings])):
+            joined[row] = np.concatenate(
+                [one + np.array([at * STREAMS_OF_A_TOKENIZER, 0]) for at, one in enumerate(own)]
+            )
+    return frames_block(joined, len(rows), {}, of_tokens=True)
 
 
 def _train(
@@ -75,6 +107,7 @@ def _train(
 ) -> Artifact:
     if training is None or not stage.learns:
         return state or engine.given(stage)
+    training = learnt_from(stage, training)
     training = training[shuffled_order(training["utt"])] if stage.shuffled else training
     selected, classes = pools.select(stored, training["utt"]), classes_of(stage, training)
     sizes = _stored_bytes(selected)
@@ -147,7 +180,7 @@ def _map_frames(
 ) -> Block:
     rows, trained = _usable_rows(pool, block, wanted), working_state(frame_map, state)
     mapped = (frame_map.apply(trained, frames) for frames in _items(pool, block, rows))
-    return frames_block(dict(zip(rows.tolist(), mapped, strict=True)), len(utts), {})
+    return frames_block(dict(zip(rows.tolist(), mapped, strict=True)), len(utts), {}, isinstance(frame_map, Tokenizer))
 
 
 def _extract(

@@ -9,10 +9,13 @@ from evalframe.engine.artifact import Artifact
 from evalframe.engine.store import Block
 
 
-def frames_block(frames: Mapping[int, np.ndarray], rows: int, unusable: Mapping[str, str]) -> Block:
+def frames_block(
+    frames: Mapping[int, np.ndarray], rows: int, unusable: Mapping[str, str], of_tokens: bool = False
+) -> Block:
     """From the frames of the rows that have any, in rising order."""
     counts = np.array([len(frames.get(row, ())) for row in range(rows)])
-    joined = np.concatenate(list(frames.values()) or [np.empty((0, 0))], dtype=np.float32)
+    dtype = np.int64 if of_tokens else np.float32
+    joined = np.concatenate(list(frames.values()) or [np.empty((0, 0), dtype)], dtype=dtype)
     return Block({"frame_count": counts}, {"frames": joined}, unusable)
 
 

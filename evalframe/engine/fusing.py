@@ -63,7 +63,7 @@ def _fixed(fusion: FixedFusion, scores: np.ndarray, block: int) -> np.ndarray:
 
 def train(engine: Engine, members: Members, prior: float, folds: Folds | None) -> tuple[np.ndarray, bool]:
     """Weights and offsets (part, system + 1), and whether the classes were separable. No folds are one part."""
-    regressions = Regressions(prior, fold_parts(folds.count)[1] if folds else np.ones((1, 1), bool))
+    regressions = Regressions(fold_parts(folds.count)[1] if folds else np.ones((1, 1), bool), prior)
     inputs = members.columns, members.trials.pairs, members.stored.labels, folds
     batches = [partial(_batch, *inputs, block) for block in range(members.trials.pairs.block_count)]
     state = trained_state(engine.fit(regressions, inputs, batches))

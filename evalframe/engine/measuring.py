@@ -1,14 +1,17 @@
 """One system's figures on one set: from passes over a list's stored scores, or over a full matrix."""
 
 from functools import partial
+from operator import or_
 
 import numpy as np
 
 from evalframe.engine.artifact import Artifact
 from evalframe.engine.columns import Columns
+from evalframe.engine.confusion import count_languages
 from evalframe.engine.counting import count_matrix
 from evalframe.engine.matrix import MatrixSet
 from evalframe.engine.ranking import rank_list
+from evalframe.engine.rows import Rows
 from evalframe.engine.shapes import Engine, Facts, Recipe
 from evalframe.engine.store import Block
 from evalframe.engine.trials import StoredSet, StoredTrials
@@ -28,12 +31,16 @@ def measure(engine: Engine, scores: Artifact, trials: StoredTrials, stored: Stor
         inputs.append(trial_set.protocol.cllr)
     else:
         find = partial(rank_list, engine, columns, trials, stored, breakdown)
-    return engine.remembered("figures", inputs, lambda: _facts(engine, columns, find(), trial_set))
+    rows = Rows.of(trials, stored) if trial_set.of_languages else None
+    return engine.remembered("figures", inputs, lambda: _facts(engine, columns, find(), trial_set, rows))
 
 
-def _facts(engine: Engine, columns: Columns, found: Findings, trial_set: TrialSet) -> Facts:
+def _facts(engine: Engine, columns: Columns, found: Findings, trial_set: TrialSet, rows: Rows | None) -> Facts:
     conditions, summaries, wanted = found.conditions, found.summaries, trial_set.breakdown.wanted
-    whole, *parts = (figures_of(condition, summaries, found.sums, wanted) for condition in conditions)
+    entries = [figures_of(condition, summaries, found.sums, wanted) for condition in conditions]
+    if rows and (form := trial_set.breakdown.cost.cavg):
+        entries = list(map(or_, entries, count_languages(engine, rows, columns.scores, conditions, form)))
+    whole, *parts = entries
     whole["conditions"] = [
         dict(condition.heading) | figures for condition, figures in zip(conditions[1:], parts, strict=True)
     ]

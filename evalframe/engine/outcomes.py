@@ -10,13 +10,15 @@ from evalframe.engine import fusing
 from evalframe.engine.artifact import Artifact
 from evalframe.engine.listed import StoredList
 from evalframe.engine.matrix import MatrixSet
+from evalframe.engine.rows import Rows, contrasted
 from evalframe.engine.shapes import Engine, Facts
 from evalframe.engine.trials import StoredSet, StoredTrials
 from evalframe.formats.declarations import TARGET
 from evalframe.metrics.intervals import Units
 from evalframe.plan.full import SIDES
 from evalframe.plan.jobs import TrialSet
-from evalframe.plan.speakers import speaker_units
+from evalframe.plan.speakers import speaker_units, units_of_tests
+from evalframe.scores.contrasts import ContrastName
 from evalframe.stage import Arrays
 
 
@@ -24,12 +26,14 @@ from evalframe.stage import Arrays
 class SystemOutcome:
     """`artifacts` has `scores` and, for a trained system, `models` and each role's vectors.
 
-    `entry` grows into the system's entry in results.json. `measured` is what `measure` found.
+    `entry` grows into the system's entry in results.json. `measured` is what `measure` found. If the scores are
+    ratios among languages, `likelihoods` is what they were made of.
     """
 
     artifacts: dict[str, Artifact]
     entry: dict[str, Any]
     measured: Facts = field(default_factory=dict)
+    likelihoods: Artifact | None = None
 
 
 @dataclass
@@ -40,13 +44,29 @@ class SetOutcome:
     stored: StoredSet
     systems: dict[str, SystemOutcome] = field(default_factory=dict)
     compared: list[str] = field(default_factory=list)  # the systems that are no fusions
-    learned: Arrays = field(default_factory=dict)  # by the fusions that learn on this set
+    learned: dict[str, Any] = field(default_factory=dict)  # by the fusions that learn on this set
     hard: Arrays | None = None
     comparisons: list[dict[str, Any]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def members(self, names: tuple[str, ...]) -> fusing.Members:
-        return fusing.Members(self.trials, self.stored, [self.systems[name].artifacts["scores"] for name in names])
+    def members(self, names: tuple[str, ...], likelihoods: bool = False) -> fusing.Members:
+        """The systems' scores, or if asked the `likelihoods` of those that have them."""
+        systems = [self.systems[name] for name in names]
+        columns = [(likelihoods and one.likelihoods) or one.artifacts["scores"] for one in systems]
+        return fusing.Members(self.trials, self.stored, columns)
+
+    @property
+    def rows(self) -> Rows:
+        return Rows.of(self.trials, self.stored)
+
+    def contrasted(self, scores: Artifact, name: ContrastName) -> Artifact:
+        return contrasted(self.engine, self.trials, self.rows, scores, name)
+
+    def as_ratios(self, system: SystemOutcome) -> SystemOutcome:
+        """A system of log-likelihoods, with each language's set against the others'."""
+        likelihoods = system.artifacts["scores"]
+        artifacts = system.artifacts | {"scores": self.contrasted(likelihoods, "ratios")}
+        return SystemOutcome(artifacts, system.entry | {"ratios": True}, likelihoods=likelihoods)
 
     @cached_property
     def present(self) -> dict[str, np.ndarray]:
@@ -59,6 +79,8 @@ class SetOutcome:
     def units(self) -> tuple[Units, dict[str, Any]]:
         listing, ids = self.stored.listing, {"model": self.trials.models, "test": self.trials.tests}
         listed = {side: listing.names(f"{side}_speaker") for side in SIDES if f"{side}_speaker" in listing}
+        if self.trial_set.of_languages:
+            return units_of_tests(ids, listed, self.present, self.trial_set.key.meta)
         return speaker_units(ids, listed, self.present, self.trial_set.key.meta, self._partners)
 
     def _partners(self) -> Arrays:

@@ -1,4 +1,4 @@
-"""A system's column of scores, from its one part or, if it is split, from the part that each model belongs to."""
+"""A system's column of scores, from its one part, or from the part of a split or the fold that a trial belongs to."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ DENSE_SHARE = 1 / 32  # gathering a trial costs about as much as 32 cells of a m
 @dataclass(frozen=True)
 class Part:
     """`statistics` normalize by model, test or both. `numbers` has the part's own number of each of the trials' models
-    and tests, or -1; a system that is not split needs none."""
+    and tests, or -1; a system of speakers that is not split needs none."""
 
     scorer: Scorer
     statistics: Mapping[str, Artifact]
@@ -34,8 +34,9 @@ class Part:
         """The places of the part's trials among these, and their models and tests as it numbers them."""
         if not self.numbers:
             return slice(None), pairs
-        here = np.flatnonzero(self.numbers["model"][pairs["model"]] >= 0)
-        return here, {side: numbers[pairs[side][here]] for side, numbers in self.numbers.items()}
+        own = {side: numbers[pairs[side]] for side, numbers in self.numbers.items()}
+        here = np.flatnonzero((own["model"] >= 0) & (own["test"] >= 0))
+        return here, {side: numbers[here] for side, numbers in own.items()}
 
 
 def score_parts(engine: Engine, parts: Sequence[Part], norm: Norm | None, trials: StoredTrials) -> Artifact:

@@ -1,4 +1,4 @@
-"""From utterance ids to stored features, or to the stored vectors of an archive.
+"""From utterance ids to stored features or tokens, or to the stored vectors of an archive.
 
 Utterances lie in pools, one for each role's list, less those that an earlier pool has. So each is
 decoded once, and a new trial list leaves the background's pool as it is.
@@ -14,21 +14,23 @@ import polars as pl
 import scipy.linalg  # noqa: F401 (loads SciPy's BLAS before any task, so that the thread limit reaches it)
 
 from evalframe.engine.artifact import Artifact, grouped
-from evalframe.engine.frames import frames_block
+from evalframe.engine.frames import LazyFrames, frames_block
 from evalframe.engine.shapes import Engine, Recipe
 from evalframe.engine.store import Block, Grid
 from evalframe.errors import UnusableUtterance
-from evalframe.experiment import System
 from evalframe.formats.audio import Recording, read
 from evalframe.formats.numbering import Lookup
+from evalframe.frontend.tokens import Transcripts
+from evalframe.plan.jobs import Job
 from evalframe.plan.sources import AudioSource, Source, VectorSource
-from evalframe.stage import Extractor, FrontEnd, Trained
+from evalframe.stage import Extractor, FrontEnd, Stage, Tokenizer, Trained
 
 BLOCK_SECONDS = 600
 BLOCK_SECONDS_AT_MOST = 4 * 3600
 BLOCK_BYTES = 16 << 20
 SECONDS_OF_A_CALL = 300  # assumed of a command's audio, whose length is unknown until it runs
 BLOCK_ROWS = 4096
+TOKEN_BYTES_PER_LETTER = 8
 
 Stored = Mapping[int, Artifact]  # by the pool's number
 
@@ -58,6 +60,9 @@ class Selected:
     def dimension(self) -> int:
         return self.stored[int(self.pool[0])].row_bytes("vectors") // 4
 
+    def frames(self) -> LazyFrames:
+        return LazyFrames(self.stored, self.pool, self.row)
+
     def vectors(self) -> np.ndarray:
         vectors = np.empty((len(self), self.dimension), np.float32)
         for pool, rows, here in self.pieces():
@@ -68,46 +73,53 @@ class Selected:
 
 
 class Pools:
-    """One system's utterances from one source."""
+    """One system's utterances. What it has `loaded` of them is by the slots of its readers."""
 
-    def __init__(self, engine: Engine, system: System, source: Source, lists: Iterable[pl.Series]) -> None:
-        self._engine, self._system, self._source = engine, system, source
+    def __init__(self, engine: Engine, job: Job, lists: Iterable[pl.Series]) -> None:
+        self._engine, self._readers, self._sources = engine, job.system.readers, job.sources
         self.utts: list[pl.Series] = []
         self._known = Lookup.of(pl.Series("utt", [], pl.String))
         for utts in lists:
             new = utts.filter(self._known.places(utts) < 0).unique().sort().alias("utt")
-            new = new.filter(source.holds(new))
-            if isinstance(system.extractor, Extractor) and system.extractor.shuffled:
+            for source in self._sources.values():
+                new = new.filter(source.holds(new))
+            if isinstance(extractor := job.system.extractor, Extractor) and extractor.shuffled:
                 new = new.gather(shuffled_order(new))
             if len(new):
                 self.utts.append(new)
                 self._known = Lookup.of(pl.concat(self.utts))
         self._starts = np.cumsum([0, *map(len, self.utts)])
-        self.loaded: Stored = {}
+        self.loaded: dict[str, Stored] = {}
 
     def load(self) -> dict[str, str]:
-        """Store the features, or the vectors of an archive. Returns the utterances that gave none."""
-        self.loaded = dict(enumerate(self._engine.map(*map(self._loading, self.utts))))
-        return unusable_in(self.loaded.values())
-
-    def _loading(self, utts: pl.Series) -> Recipe:
-        source, identity = self._source, self._source.identity(utts)
-        if isinstance(source, VectorSource):
-            grid = vector_grid(len(utts), 4 * source.dimension)
-            readers = zip(grid.slices(), source.readers(utts, grid.slices()), strict=True)
-            blocks = [partial(_read_archive, utts[rows], reader) for rows, reader in readers]
-            return Recipe("archive", identity, grid, blocks, {"utt": utts})
-        assert isinstance(source, AudioSource) and self._system.features
-        front_end = self._system.features.steps[0]
-        recordings, probes = zip(*(source.found[utt] for utt in utts), strict=True)
-        grid = _audio_grid(np.array([probe.seconds or SECONDS_OF_A_CALL for probe in probes]))
-        blocks = [partial(_features, front_end, utts[rows].to_list(), recordings[rows]) for rows in grid.slices()]
-        return Recipe("features", [front_end, identity], grid, blocks, {"utt": utts})
+        """Store the features, tokens or vectors that come from outside. Returns the utterances that gave none."""
+        for slot, stage in self._readers.items():
+            recipes = (_loading(stage, self._sources[slot], utts) for utts in self.utts)
+            self.loaded[slot] = dict(enumerate(self._engine.map(*recipes)))
+        return unusable_in(pool for stored in self.loaded.values() for pool in stored.values())
 
     def select(self, stored: Stored, utts: pl.Series) -> Selected:
         found = self._known.places(utts).astype(np.int64)
         pool = self._starts.searchsorted(found, side="right") - 1
         return Selected(stored, pool, found - self._starts[pool])
+
+
+def _loading(stage: Stage, source: Source, utts: pl.Series) -> Recipe:
+    identity = source.identity(utts)
+    if isinstance(source, VectorSource):
+        grid = vector_grid(len(utts), 4 * source.dimension)
+        readers = zip(grid.slices(), source.readers(utts, grid.slices()), strict=True)
+        blocks = [partial(_read_archive, utts[rows], reader) for rows, reader in readers]
+        return Recipe("archive", identity, grid, blocks, {"utt": utts})
+    if isinstance(stage, Transcripts):
+        grid = vector_grid(len(utts), TOKEN_BYTES_PER_LETTER * int(identity.str.len_bytes().mean() + 1))
+        blocks = [partial(_read_tokens, stage, identity[rows].to_list()) for rows in grid.slices()]
+        return Recipe("tokens", [stage, identity], grid, blocks, {"utt": utts})
+    assert isinstance(source, AudioSource) and isinstance(stage, FrontEnd)
+    recordings, probes = zip(*(source.found[utt] for utt in utts), strict=True)
+    grid = _audio_grid(np.array([probe.seconds or SECONDS_OF_A_CALL for probe in probes]))
+    blocks = [partial(_features, stage, utts[rows].to_list(), recordings[rows]) for rows in grid.slices()]
+    return Recipe(stage.slot, [stage, identity], grid, blocks, {"utt": utts})
 
 
 def unusable_in(artifacts: Iterable[Artifact]) -> dict[str, str]:
@@ -141,7 +153,11 @@ def _features(front_end: FrontEnd, utts: Sequence[str], recordings: Sequence[Rec
             frames[row] = _usable_frames(front_end, read(recording, front_end.rate))
         except UnusableUtterance as error:
             unusable[utt] = str(error)
-    return frames_block(frames, len(utts), unusable)
+    return frames_block(frames, len(utts), unusable, isinstance(front_end, Tokenizer))
+
+
+def _read_tokens(transcripts: Transcripts, texts: Sequence[str]) -> Block:
+    return frames_block(dict(enumerate(map(transcripts.tokens, texts))), len(texts), {}, of_tokens=True)
 
 
 def _usable_frames(front_end: FrontEnd, samples: np.ndarray) -> np.ndarray:

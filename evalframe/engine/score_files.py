@@ -1,6 +1,6 @@
 """A score file as one column, aligned with a set's trials by their ids."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -153,10 +153,16 @@ def _non_finite(scores: Artifact, listing: Artifact, block: int) -> Found:
     return Found.among(faulty, listing.read("line", [block]), block * scores.block_rows)
 
 
-def without_unscored(engine: Engine, trials: StoredTrials, stored: StoredSet, columns: Sequence[Artifact]) -> StoredSet:
-    """The set less the trials for which any of the columns has no finite score."""
+def scored_trials(columns: Sequence[Artifact], block: int) -> np.ndarray:
+    return np.logical_and.reduce([np.isfinite(column.read("score", [block])) for column in columns])
+
+
+def without_unscored(
+    engine: Engine, trials: StoredTrials, stored: StoredSet, scored_in: Callable[[int], np.ndarray]
+) -> StoredSet:
+    """The set less the trials that do not count as scored in their block."""
     with engine.scratch() as scratch:
-        calls = [partial(_scored, scratch, stored, columns, block) for block in range(trials.pairs.block_count)]
+        calls = [partial(_scored, scratch, stored, scored_in, block) for block in range(trials.pairs.block_count)]
         blocks, sizes, targets = zip(*engine.each("dropping", calls), strict=True)
         kept = {
             kind: engine.keep(
@@ -175,8 +181,10 @@ def without_unscored(engine: Engine, trials: StoredTrials, stored: StoredSet, co
     )
 
 
-def _scored(scratch: Scratch, stored: StoredSet, columns: Sequence[Artifact], block: int) -> tuple[Held, int, int]:
-    scored = np.logical_and.reduce([np.isfinite(column.read("score", [block])) for column in columns])
+def _scored(
+    scratch: Scratch, stored: StoredSet, scored_in: Callable[[int], np.ndarray], block: int
+) -> tuple[Held, int, int]:
+    scored = scored_in(block)
     arrays = stored.labels.arrays([block]) | stored.listing.arrays([block])
     arrays |= {"label": np.where(scored, arrays["label"], UNUSED), "line": arrays["line"] * scored}
     return scratch.hold(arrays), int(np.count_nonzero(arrays["line"])), int(np.count_nonzero(arrays["label"] == TARGET))

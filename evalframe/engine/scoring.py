@@ -8,7 +8,6 @@ import numpy as np
 
 from evalframe.engine.artifact import Artifact, grouped
 from evalframe.engine.enrolment import StoredBackground
-from evalframe.engine.frames import LazyFrames
 from evalframe.engine.join import TILE
 from evalframe.engine.pools import Selected
 from evalframe.engine.shapes import Engine, Recipe
@@ -38,7 +37,7 @@ class Scorer:
             models = {name: one[offset : offset + size] for name, one in models.items()}
         tests: Any
         if isinstance(self.tests, Selected):
-            tests = LazyFrames(*vars(self.tests[test_start : test_start + size]).values())
+            tests = self.tests[test_start : test_start + size].frames()
         else:
             arrays, offset = self.tests.span(test_start, test_start + size)
             tests = arrays["vectors"][offset : offset + size]

@@ -5,7 +5,6 @@ that the store lacks. Work that regroups trials takes several passes, and only i
 """
 
 import json
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -17,6 +16,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 import numpy as np
 from cachetools import LRUCache
 
+from evalframe.clock import thread_seconds
 from evalframe.engine import store
 from evalframe.engine.artifact import CACHE_BYTES, Artifact, Damaged, cached_per_process, forget_loaded
 from evalframe.engine.chunks import Ids
@@ -267,9 +267,9 @@ def working_state(stage: object, state: Artifact) -> dict[str, Any]:
 
 def _timed(function: Callable[..., Value], *inputs: tuple[Any, float]) -> tuple[Value, float]:
     """A result, and the processor time that it and its inputs took."""
-    start = time.thread_time()
+    start = thread_seconds()
     result = function(*(value for value, _ in inputs))
-    return result, time.thread_time() - start + sum(seconds for _, seconds in inputs)
+    return result, thread_seconds() - start + sum(seconds for _, seconds in inputs)
 
 
 def _tree(label: str, parts: Sequence[Callable[[], Value]], merge: Callable[..., Value]) -> tuple[list[Task], Task]:

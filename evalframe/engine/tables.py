@@ -12,6 +12,7 @@ from evalframe.engine.pools import Pools, Selected, classes_of, vector_grid
 from evalframe.engine.shapes import Engine, Recipe, working_state
 from evalframe.engine.store import Block
 from evalframe.errors import InputError, some_of
+from evalframe.plan.jobs import learnt_from
 from evalframe.stage import Adaptable, Batch, Trained, Transform, run_means
 
 ROWS_AT_ONCE = 512  # short vectors then stay in the processor's cache from one transform to the next
@@ -30,6 +31,10 @@ class Tables:
         states = self.train(transform, training, adapting)
         self._steps = {domain: (*steps, (transform, states[domain])) for domain, steps in self._steps.items()}
 
+    @property
+    def is_adapted(self) -> bool:
+        return self._steps[True] != self._steps[False]
+
     def train(self, stage: Trained, training: pl.DataFrame | None, adapting: pl.DataFrame | None) -> list[Artifact]:
         """A stage's first state and its adapted one, from vectors that went through the transforms so far."""
         state = self._engine.given(stage) if training is None else self._fit(stage, training, False, None)
@@ -38,6 +43,7 @@ class Tables:
         return [state, state]
 
     def _fit(self, stage: Trained, training: pl.DataFrame, in_domain: bool, state: Artifact | None) -> Artifact:
+        training = learnt_from(stage, training)
         utts, steps, classes = training["utt"], self._steps[in_domain], classes_of(stage, training)
         selected = self._select(utts)
         size = vector_grid(len(utts), 4 * selected.dimension).block_rows

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import polars as pl
 
 from evalframe.engine import cohorts
 from evalframe.engine.artifact import Artifact
-from evalframe.engine.enrolment import StoredBackground, enroll, prepare_background, same_speaker
+from evalframe.engine.enrolment import StoredBackground, enroll, prepare_background, same_class
 from evalframe.engine.extraction import extract
 from evalframe.engine.parts import Part, score_parts
 from evalframe.engine.pools import Pools
@@ -18,9 +19,8 @@ from evalframe.engine.trials import StoredTrials
 from evalframe.formats.numbering import places
 from evalframe.plan.checks import check_sizes, unusable_error
 from evalframe.plan.jobs import Group, Job, Plan
-from evalframe.plan.sources import Source
-from evalframe.scores.normalization import SNorm
-from evalframe.stage import Trained
+from evalframe.scores.normalization import Norm, SNorm
+from evalframe.stage import TokenModel, Trained
 
 GroupTables = Mapping[tuple[str, str | None], Tables]  # by system and part
 
@@ -29,11 +29,13 @@ def extract_vectors(engine: Engine, plan: Plan) -> tuple[Plan, list[GroupTables]
     """The plan without whatever proved unusable, and the vectors of each group."""
     pools = _pools(engine, plan)
     unusable = dict(plan.unusable)
-    for (name, _), system_pools in pools.items():
+    for (name, *_), system_pools in pools.items():
         with engine.working_for(name):
             unusable |= system_pools.load()
     plan = _dropping(
-        plan, unusable, "features" if any(s.features for s in plan.experiment.trained.values()) else "vectors"
+        plan,
+        unusable,
+        "features" if any(s.features or s.tokens for s in plan.experiment.trained.values()) else "vectors",
     )
 
     tables: list[GroupTables] = []
@@ -42,20 +44,25 @@ def extract_vectors(engine: Engine, plan: Plan) -> tuple[Plan, list[GroupTables]
         tables.append(of_group := {})
         for job in (part for whole in group.jobs for part in whole.parts):
             with engine.working_for(job.name, part=job.part):
-                own, needed = pools[job.name, job.source], pl.concat(group.utterance_lists(job))
+                own, needed = pools[_pools_key(job)], pl.concat(group.utterance_lists(job))
                 vectors = extract(engine, own, job.system, job.lists, needed, others_too=not job.part)
             of_group[job.name, job.part] = Tables(engine, own, vectors)
             faults |= {utt: why for utt, why in vectors.unusable.items() if utt not in unusable}
     return _dropping(plan, faults, "vectors"), tables
 
 
-def _pools(engine: Engine, plan: Plan) -> dict[tuple[str, Source], Pools]:
-    lists: dict[tuple[str, Source], list[pl.Series]] = {}
+def _pools(engine: Engine, plan: Plan) -> dict[tuple[Any, ...], Pools]:
+    jobs: dict[tuple[Any, ...], Job] = {}
+    lists: dict[tuple[Any, ...], list[pl.Series]] = {}
     for group in plan.groups:
         for job in group.jobs:
-            lists.setdefault((job.name, job.source), []).extend(group.utterance_lists(job))
-    systems = plan.experiment.trained
-    return {(name, source): Pools(engine, systems[name], source, utts) for (name, source), utts in lists.items()}
+            jobs[key := _pools_key(job)] = job
+            lists.setdefault(key, []).extend(group.utterance_lists(job))
+    return {key: Pools(engine, job, lists[key]) for key, job in jobs.items()}
+
+
+def _pools_key(job: Job) -> tuple[Any, ...]:
+    return job.name, *job.sources.values()
 
 
 def _dropping(plan: Plan, unusable: Mapping[str, str], stage: str) -> Plan:
@@ -70,35 +77,36 @@ def _dropping(plan: Plan, unusable: Mapping[str, str], stage: str) -> Plan:
 def score_system(
     engine: Engine, group: Group, whole: Job, extracted: GroupTables, trials: StoredTrials
 ) -> dict[str, Artifact]:
-    """`scores`, `models` and each role's vectors. The names of a split system's end in a colon and the part."""
-    parts = []
+    """`scores`, `models` and each role's vectors. The names of a part's or a fold's end in a colon and that."""
+    parts, norm = [], whole.system.norm
     artifacts: dict[str, Artifact] = {}
     for job in whole.parts:
         ids, numbers = {"model": trials.models, "test": trials.tests}, {}
-        if job.part:
-            own = {"model": job.lists["enroll"]["model"], "test": group.tests_of(job)}
-            own = {side: ids[side].filter(ids[side].is_in(own[side].implode())) for side in own}
+        if job.part or job.of_languages:
+            own = {"model": job.lists["enroll"]["model"], "test": group.tests_of(job) if job.part else ids["test"]}
+            own = {side: one.unique().sort() for side, one in own.items()}
             ids, numbers = own, {side: places(ids[side], own[side]) for side in own}
         with engine.working_for(job.name, part=job.part):
             system = _System(engine, job, extracted[job.name, job.part], ids)
-            parts.append(Part(system.scorer(system.models, "test"), system.statistics(ids["model"]), numbers))
+            parts.append(Part(*system.scoring(), numbers))
         made = system.vectors | {"models": system.models}
         artifacts |= {":".join(filter(None, [name, job.part])): one for name, one in made.items()}
     with engine.working_for(whole.name):
-        return artifacts | {"scores": score_parts(engine, parts, whole.system.norm, trials)}
+        return artifacts | {"scores": score_parts(engine, parts, norm if parts[0].statistics else None, trials)}
 
 
 class _System:
     """A job's transforms and model trained, and its `models` enrolled."""
 
     def __init__(self, engine: Engine, job: Job, tables: Tables, ids: Mapping[str, pl.Series]) -> None:
-        self._engine, self._tables, self._lists = engine, tables, job.lists
+        self._engine, self._tables, self._lists, self._of_languages = engine, tables, job.lists, job.of_languages
         self._model, self._norm = job.system.model, job.system.norm
         for position, transform in enumerate(job.system.transforms):
             tables.add_transform(transform, *self._learning_lists(f"transforms.{position}"))
         self._utts = {role: one["utt"].unique().sort() for role, one in job.lists.items() if "." not in role}
         self._utts["test"] = ids["test"]
-        self.vectors = {role: tables.table(utts, role != "background") for role, utts in self._utts.items()}
+        roles = () if isinstance(self._model, TokenModel) else self._utts
+        self.vectors = {role: tables.table(self._utts[role], role != "background") for role in roles}
         self._background = self._shared_by_models()
         self.models = self._enrolled("enroll", order=ids["model"])
 
@@ -109,7 +117,7 @@ class _System:
         model, background = self._model, StoredBackground()
         if model.needs_background:
             background = prepare_background(self._engine, model, self.vectors["background"])
-        if model.extractor:
+        if model.extractor or isinstance(model, TokenModel):
             return replace(background, state=self._tables.extracted.state)
         if isinstance(model, Trained):
             return replace(background, state=self._tables.train(model, *self._learning_lists("model"))[1])
@@ -123,15 +131,19 @@ class _System:
         return self._tables.means(members, self._model.averages_first)
 
     def _enrolled(self, role: str, as_means: bool = False, order: pl.Series | None = None) -> Artifact:
-        members, vectors, own_speech = self._lists[role], self.vectors[role], None
-        if role != "enroll" and self._model.needs_background:
-            own_speech = same_speaker(members, self._lists["background"])
-        if as_means or self._model.averages_first:
+        members, own_speech, rows = self._lists[role], None, None
+        if (role != "enroll" or self._of_languages) and self._model.needs_background:
+            own_speech = same_class(members, self._lists["background"])
+        vectors = self.vectors.get(role) or self._tables.frames(self._utts[role])
+        if self.vectors and (as_means or self._model.averages_first):
             members, vectors = members.with_columns(utt="model"), self._means(role)
+        elif self._of_languages and self._model.needs_background and not self._tables.is_adapted:
+            rows = places(self._utts[role], self._utts["background"])
+            rows = rows if rows.min() >= 0 else None
         members = members.unique("model") if as_means else members
-        return enroll(self._engine, self._model, members, vectors, self._background, own_speech, order)
+        return enroll(self._engine, self._model, members, vectors, self._background, own_speech, order, rows)
 
-    def scorer(self, models: Artifact, role: str) -> Scorer:
+    def _scorer(self, models: Artifact, role: str) -> Scorer:
         if self._model.reads_frames:
             return Scorer(self._model, models, self._tables.frames(self._utts[role]), self._background)
         as_means = role == "z_cohort" and isinstance(self._norm, SNorm)
@@ -140,18 +152,34 @@ class _System:
         )
         return Scorer(self._model, models, tests, self._background)
 
-    def statistics(self, models: pl.Series) -> dict[str, Artifact]:
-        engine, norm, statistics = self._engine, self._norm, {}
+    def _impostor_statistics(self, models: Artifact, role: str) -> Artifact:
+        """A model's scores on its own speaker, or language, are no impostor scores."""
+        own_speech = same_class(self._lists[role], self._lists["z_cohort"])
+        scorer = self._scorer(models, "z_cohort")
+        return cohorts.model_statistics(self._engine, scorer, models.names("model"), skipped=own_speech)
+
+    def scoring(self) -> tuple[Scorer, dict[str, Artifact]]:
+        """What scores the trials, and the statistics by which they are then normalized."""
+        engine, norm, scorer, statistics = self._engine, self._norm, self._scorer(self.models, "test"), {}
+        if norm and self._of_languages:
+            return self._among_languages(scorer, norm)
         if norm and norm.per_model:
-            scorer = self.scorer(self.models, "z_cohort")
-            statistics["model"] = cohorts.model_statistics(engine, scorer, models, norm.highest)
+            on_cohort = self._scorer(self.models, "z_cohort")
+            statistics["model"] = cohorts.model_statistics(engine, on_cohort, self.models.names("model"), norm.highest)
         if norm and norm.per_test:
             cohort, per_model = self._enrolled("t_cohort", as_means=isinstance(norm, SNorm)), None
             if norm.per_model and not isinstance(norm, SNorm):
-                # A cohort model's scores on its own speaker are no impostor scores.
-                own_speech = same_speaker(self._lists["t_cohort"], self._lists["z_cohort"])
-                scorer = self.scorer(cohort, "z_cohort")
-                per_model = cohorts.model_statistics(engine, scorer, cohort.names("model"), skipped=own_speech)
-            scorer = self.scorer(cohort, "test")
-            statistics["test"] = cohorts.test_statistics(engine, scorer, self._utts["test"], norm.highest, per_model)
-        return statistics
+                per_model = self._impostor_statistics(cohort, "t_cohort")
+            of_cohort = self._scorer(cohort, "test")
+            statistics["test"] = cohorts.test_statistics(engine, of_cohort, self._utts["test"], norm.highest, per_model)
+        return scorer, statistics
+
+    def _among_languages(self, scorer: Scorer, norm: Norm) -> tuple[Scorer, dict[str, Artifact]]:
+        models = {"enroll": self.models} | (
+            {"t_cohort": self._enrolled("t_cohort")} if "t_cohort" in self._lists else {}
+        )
+        statistics = [self._impostor_statistics(own, role) for role, own in models.items() if norm.per_model]
+        if not norm.per_test:
+            return scorer, {"model": statistics[0]}
+        further = [replace(scorer, models=own) for role, own in models.items() if role != "enroll"]
+        return cohorts.AmongLanguages(**vars(scorer), further=further, statistics=statistics), {}

@@ -12,19 +12,18 @@ import polars as pl
 
 from evalframe.errors import InputError, counted
 from evalframe.formats.files import Park, Reader, first_member, member, read_text
-from evalframe.formats.ids import folded, side_columns, speaks, with_side
+from evalframe.formats.ids import folded, side_columns, with_side
 from evalframe.formats.language_lists import BY_GROUP, BY_UTTERANCE, FIELD, LRE_KEYS, ListForm, recognize_list
 from evalframe.formats.recognition import ROW, Columns
 from evalframe.formats.tables import LINE, SPREADSHEET_ERROR, BadRows, refuse_rows, split_lines, without_repeats
 from evalframe.formats.trials import MOST_MODELS, TrialFile, language_label
 
-__all__ = ["MAX_LANGUAGES", "LanguageKey", "open_language_key", "read_languages", "read_list", "speaks"]
-
 MAX_LANGUAGES = 512
 BLOCK_TRIALS = 1 << 20
 MEMORY_PER_TRIAL = 1024
 OF_TRIALS = ("model", "test", "side", "label", "score", "decision", "model_speaker", "test_speaker")
-ALSO_CALLED = {"utt": "test", "segmentid": "test", **dict.fromkeys(("class", "lang", "language_code"), "language")}
+ALSO_CALLED = {"utt": "test", "segmentid": "test", "speaker": "test_speaker"}
+ALSO_CALLED |= dict.fromkeys(("class", "lang", "language_code"), "language")
 TITLE_REMEDY = "Start a title with #, and give a file with other columns a header."
 
 
@@ -119,9 +118,8 @@ class LanguageKey(TrialFile):
                 f"language, of up to {MOST_MODELS:,}."
             )
         sample, digest = _crossed(tests.clear(), []), hashlib.sha256(tests.write_csv().encode()).hexdigest()
-        key = cls(
-            path, description, 0, sample, legacy, written=ALSO_CALLED, read=read, digest=digest, languages=languages
-        )
+        written = {name: column for name, column in ALSO_CALLED.items() if column in sample}
+        key = cls(path, description, 0, sample, legacy, written=written, read=read, digest=digest, languages=languages)
         return key.against(languages)
 
     def against(self, models: Iterable[str]) -> Self:
@@ -155,7 +153,8 @@ def _as_tests(path: Path, table: pl.DataFrame) -> pl.DataFrame:
     refuse_rows(path, table, pl.col("language").is_null(), "no language", ["utt"], remedy)
     if table["speaker"].null_count() == len(table):  # so that metadata may give it
         table = table.drop("speaker")
-    table = table.rename({name: f"{name} (unused)" for name in OF_TRIALS if name in table}).rename({"utt": "test"})
+    table = table.rename({name: f"{name} (unused)" for name in OF_TRIALS if name in table})
+    table = table.rename({"utt": "test", "speaker": "test_speaker"}, strict=False)
     return table.with_columns(pl.col("language").first().over(folded(pl.col("language"))))
 
 

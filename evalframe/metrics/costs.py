@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from evalframe.errors import suggestion
+from evalframe.metrics.languages import P_TARGET, CavgForm
 from evalframe.settings import OneOrMore, Settings
 
 _CTS_CELLS = ("num_enroll_segs", "phone_num_match", "gender", "source_type")
@@ -32,6 +33,11 @@ PRESETS: dict[str, dict[str, Any]] = {
     "sitw": {"p_target": 0.01},
     "voxceleb": {"p_target": 0.01},
     "voxsrc": {"p_target": 0.05},
+    "lre05": {"p_target": 0.5, "cavg": "lre07-closed"},
+    "lre07": {"p_target": 0.5, "cavg": "lre07-closed"},
+    "lre07-open": {"p_target": 0.5, "cavg": "lre07-open"},
+    "lre17": {"p_target": (0.5, 0.1), "cavg": "lre17"},
+    "lre22": {"p_target": (0.5, 0.1), "cavg": "lre17"},
 }
 
 Probability = Annotated[float, Field(gt=0, lt=1)]
@@ -68,6 +74,7 @@ class Cost(Settings):
     equalize: OneOrMore[str] = ()
     video_p_target: Probability | None = None
     data_source: Literal["cmn2", "vast"] | None = None
+    cavg: CavgForm | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -84,6 +91,11 @@ class Cost(Settings):
         if not self.p_target:
             raise ValueError("give at least one p_target")
         return self
+
+    def for_languages(self) -> Self:
+        """With the prior and the form of Cavg that suit languages, where none is set."""
+        prior = {} if "p_target" in self.model_fields_set else {"p_target": (P_TARGET,)}
+        return self.model_copy(update=prior | {"cavg": self.cavg or "lre17-beta1"})
 
     @property
     def priors(self) -> list[Prior]:

@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from itertools import product
 
+import numpy as np
 import polars as pl
 
-from evalframe.errors import InputError, Problems, counted, some
+from evalframe.errors import InputError, Problems, counted, some, suggestion
+from evalframe.formats.languages import MAX_LANGUAGES
 from evalframe.plan.full import FullSet
-from evalframe.plan.jobs import Job, Plan, describe_unusable, training_lists
+from evalframe.plan.jobs import Job, Plan, describe_unusable, is_grouped, learnt_from, training_lists
 from evalframe.scores.normalization import SNorm
-from evalframe.stage import CLASS
+from evalframe.stage import CLASS, Trained
 
 DROP_REMEDY = "Correct the input, or set drop_unusable = true to leave such trials out."
 
@@ -30,7 +32,7 @@ def check_sizes(plan: Plan) -> None:
             with problems.caught(f"System {job.name}: "):
                 _check_matrix(full, job)
         for job in (part for whole in group.jobs for part in whole.parts):
-            part = f", part {job.system.split} = '{job.part}'" if job.part else ""
+            part = f", part {job.system.split} = '{job.part}'" if job.system.split else f", {job.part}" * bool(job.part)
             for role in job.lists:
                 with problems.caught(f"System {job.name}{part}: "):
                     _check_list(job, role)
@@ -54,22 +56,23 @@ def _check_list(job: Job, role: str) -> None:
     table, stage = job.lists[role], training_lists(job.system).get(role, [None])[0]
     if table.is_empty():
         if role != "enroll":  # then there are no trials either, which is said elsewhere
-            advice = " Do that list and the trials spell the value alike?" if job.part else ""
+            advice = " Do that list and the trials spell the value alike?" if job.system.split else ""
             raise InputError(f"its {job.list_name(role)} list has no usable utterance.{advice}")
         return
-    norm = job.system.norm
-    is_grouped = role == "t_cohort" or (role == "z_cohort" and isinstance(norm, SNorm))
-    needed = "model" if is_grouped else stage.class_column if stage else None
+    norm, grouped = job.system.norm, is_grouped(role, job.system)
+    needed = "model" if grouped else stage.class_column if stage else None
     if needed and len(nameless := table.filter(pl.col(needed).is_null())):
-        column = "speaker" if needed in ("model", CLASS) else needed
+        column = job.protocol.task if needed in ("model", CLASS) else needed
         raise InputError(
-            f"its {role} list needs a {column} for every utterance, and {some(nameless['utt'].to_list())} "
-            f"have none. Add a {column} column to the list or the manifest."
+            f"its {job.list_name(role)} list needs a {column} for every utterance, and "
+            f"{some(nameless['utt'].to_list())} have none. Add a {column} column to the list or the manifest."
         )
     if stage:
-        stage.check_training(len(table), table[stage.class_column or "speaker"].n_unique())
-    if norm and role.endswith("cohort"):
-        members = table["model" if is_grouped else "utt"].n_unique()
+        _check_training(stage, table)
+    if job.of_languages:
+        _check_languages(job, role)
+    elif norm and role.endswith("cohort"):
+        members = table["model" if grouped else "utt"].n_unique()
         if members < 2:
             raise InputError(f"its {role} has one member, and a deviation needs at least two.")
         if members < (norm.highest or 0):
@@ -83,10 +86,37 @@ def _check_list(job: Job, role: str) -> None:
         sizes = table.group_by("model").len().sort("model")
         if role == "t_cohort" and isinstance(norm, SNorm):
             sizes = sizes.with_columns(len=1)
-        background = len(job.lists.get("background", ()))
+        background: int | np.ndarray = len(job.lists.get("background", ()))
+        if job.of_languages and background:  # a language's own utterances are not among its negatives
+            own = job.lists["background"].group_by("model").len("own")
+            background -= sizes.join(own, on="model", how="left", maintain_order="left")["own"].fill_null(0).to_numpy()
         try:
             job.system.model.check_enrolment(sizes["model"].to_list(), sizes["len"].to_numpy(), background)
         except InputError as error:
             advice = ' These are cohort models: see cohort_by = "speaker".' if role == "t_cohort" else ""
             advice = " A member of an S-norm cohort is one vector." if advice and isinstance(norm, SNorm) else advice
-            raise InputError(f"{error}{advice}") from error
+            raise InputError(f"{error}{'' if job.of_languages else advice}") from error
+
+
+def _check_training(stage: Trained, table: pl.DataFrame) -> None:
+    column = stage.class_column or CLASS
+    known = table[column].drop_nulls().unique().sort()
+    for name in stage.chosen_classes:
+        if name.lower() not in known.str.to_lowercase():
+            raise InputError(f"'{stage.kind}' has no utterance of '{name}' to learn from. {suggestion(name, known)}")
+    table = learnt_from(stage, table)
+    stage.check_training(len(table), table[column].n_unique())
+
+
+def _check_languages(job: Job, role: str) -> None:
+    table, norm, enrolled = job.lists[role], job.system.norm, job.lists["enroll"]["model"].unique().sort()
+    if role == "enroll":
+        further = job.lists["t_cohort"]["model"].n_unique() if "t_cohort" in job.lists else 0
+        if max(len(enrolled), further) > MAX_LANGUAGES:
+            raise InputError(f"it has {max(len(enrolled), further):,} languages, and the limit is {MAX_LANGUAGES}.")
+        if norm and norm.per_test and len(enrolled) + further < 3:
+            raise InputError("T-norm needs two other languages. Name a t_cohort of further ones, or leave it out.")
+    if role in ("background", "z_cohort"):
+        largest = table.drop_nulls(CLASS).join(enrolled.to_frame(), on="model")["model"].value_counts(sort=True)
+        if len(largest) and len(table) - largest["count"][0] < (2 if role == "z_cohort" else 1):
+            raise InputError(f"its {job.list_name(role)} list needs other languages than {largest['model'][0]}.")

@@ -8,6 +8,7 @@ import polars as pl
 from evalframe.errors import counted, some
 from evalframe.plan.full import FullSet
 from evalframe.plan.jobs import Group, Job, Plan
+from evalframe.plan.languages import speakers_of_tests
 from evalframe.plan.sources import AudioSource
 
 
@@ -16,21 +17,26 @@ def find_warnings(plan: Plan) -> list[str]:
     for group in plan.groups:
         warnings += [text for one in group.sets if isinstance(one, FullSet) for text in _without_targets(one)]
         for job in group.jobs:
-            warnings += [*_leaks(group, job), *_sample_rates(job), *_in_no_part(job)]
+            leaks = _leaks(group, job) if job.folds is None else _loose_folds(job)
+            warnings += [*leaks, *_sample_rates(job), *_in_no_part(job), *_unsure_languages(job)]
     return list(dict.fromkeys(warnings))
 
 
 def _leaks(group: Group, job: Job) -> Iterator[str]:
-    enrolment, tests = job.lists["enroll"], pl.concat(one.trials.tests for one in group.sets)
+    tests = pl.concat(one.trials.tests for one in group.sets)
+    # A language's enrolment is training data like any other.
+    enrolment = job.lists["enroll"].clear() if job.of_languages else job.lists["enroll"]
     # Where no speaker is given, as in Kaldi's spk2utt, a model is usually named after its speaker.
     speakers = [enrolment["speaker"].fill_null(enrolment["model"])]
     speakers += [one.ids["test"]["speaker"] for one in group.sets if isinstance(one, FullSet)]
-    if job.manifest:
+    if job.of_languages:
+        speakers += [speakers_of_tests(one.key, one.trials.tests) for one in group.sets]
+    elif job.manifest:
         speakers.append(job.manifest.speakers(tests, group.sets[0].key.matching))
     evaluated = {"utt": pl.concat([enrolment["utt"], tests]).implode(), "speaker": pl.concat(speakers).implode()}
     seen: list[pl.Series] = []
     for role, table in job.lists.items():
-        if role == "enroll" or any(table["utt"].equals(one) for one in seen):
+        if (role == "enroll" and not job.of_languages) or any(table["utt"].equals(one) for one in seen):
             continue
         seen.append(table["utt"])
         for column, noun in (("speaker", "evaluation speaker"), ("utt", "evaluation utterance")):
@@ -42,6 +48,27 @@ def _leaks(group: Group, job: Job) -> Iterator[str]:
         count, shown = trial_set.trials.among(job.own_tests(trial_set.trials.tests))
         if count:
             yield f"In {counted(count, 'trial')} a model meets its own enrolment utterance: {some(shown, count)}."
+
+
+def _loose_folds(job: Job) -> Iterator[str]:
+    if count := job.lists["enroll"][column := job.protocol.fold_by].null_count():
+        yield (
+            f"No {column} is known for {counted(count, 'enrolment utterance')}, so the folds may share {column}s, "
+            "which biases the result. Add that column, or name another with fold_by."
+        )
+
+
+def _unsure_languages(job: Job) -> Iterator[str]:
+    if not job.of_languages:
+        return
+    for role in filter(job.lists.__contains__, ("background", "z_cohort")):
+        if count := job.lists[role]["language"].null_count():
+            yield (
+                f"No language is known for {counted(count, 'utterance')} of the {job.list_name(role)} list, so they "
+                "are non-targets for every language. Add a language column."
+            )
+    if job.system.norm and job.system.norm.per_test and job.protocol.t_cohort and "t_cohort" not in job.lists:
+        yield f"{job.protocol.t_cohort} has only enrolled languages, so it does not extend the T-norm cohort."
 
 
 def _without_targets(full: FullSet) -> Iterator[str]:

@@ -11,9 +11,11 @@ import polars as pl
 
 from evalframe.errors import InputError, counted, some
 from evalframe.experiment import Experiment, Protocol, System
+from evalframe.formats.languages import MAX_LANGUAGES
 from evalframe.formats.trials import TrialFile
 from evalframe.plan.conditions import Breakdown
 from evalframe.plan.keys import Key, Selection
+from evalframe.scores.normalization import SNorm
 from evalframe.stage import Adaptable, Extractor, Trained
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ class Scored:
     entry: str
     settings: Mapping[str, str]
     file: Selection | None
+    likelihoods: bool = False
 
 
 class Listed(typing.Protocol):
@@ -76,6 +79,10 @@ class TrialSet:
         return "label" in self.key.file
 
     @property
+    def of_languages(self) -> bool:
+        return self.protocol.task == "language"
+
+    @property
     def files(self) -> list[TrialFile]:
         return [self.key.file, *(one.file.file for one in self.scored.values() if one.file)]
 
@@ -86,6 +93,11 @@ class TrialSet:
 
     def check_listed(self) -> None:
         self.check_classes(*self.trials.sizes)
+        self.check_models(len(self.trials.models))
+
+    def check_models(self, models: int) -> None:
+        if self.of_languages and models > MAX_LANGUAGES:
+            raise InputError(f"{self.title} has {models:,} languages, and the limit is {MAX_LANGUAGES}.")
 
     def systems_of(self, entry: str) -> list[str]:
         """The systems that an entry of the experiment stands for."""
@@ -116,6 +128,7 @@ def training_lists(system: System) -> dict[str, tuple[Trained, Path | None]]:
     """By the role of each list that a stage learns from: that stage, and the list if it names its own."""
     stages = {
         "features": system.features.steps[1] if system.features else None,
+        **{f"tokens.{at}": stage for at, stage in enumerate(system.tokens)},
         "vectors": system.extractor,
         **{f"transforms.{at}": stage for at, stage in enumerate(system.transforms)},
         "model": system.model,
@@ -131,25 +144,49 @@ def training_lists(system: System) -> dict[str, tuple[Trained, Path | None]]:
     return lists
 
 
+def is_grouped(role: str, system: System) -> bool:
+    """Whether a cohort's members are its models, and not its utterances."""
+    return role == "t_cohort" or (role == "z_cohort" and isinstance(system.norm, SNorm))
+
+
+def learnt_from(stage: Trained, table: pl.DataFrame) -> pl.DataFrame:
+    """The rows of its list that a stage takes."""
+    if not (chosen := [name.lower() for name in stage.chosen_classes]):
+        return table
+    return table.filter(pl.col(str(stage.class_column)).str.to_lowercase().is_in(chosen))
+
+
 @dataclass(frozen=True)
 class Job:
     """One system on one group of sets.
 
-    `lists` has a table of utt, speaker and model for each role that the system needs: the training roles,
-    background, t_cohort, z_cohort and enroll, in that order. Those of a split system also have a `part`.
+    `sources` has one for each of the system's `readers`. `lists` has a table of utt, speaker, class and model for each
+    role that the system needs: the training roles, background, t_cohort, z_cohort and enroll, in that order. Those of
+    a split system also have a `part`. With `folds`, a table of each test's `utt` and `fold`, they have a `fold`.
     """
 
     name: str
     system: System
-    source: "Source"
+    sources: Mapping[str, "Source"]
     lists: dict[str, pl.DataFrame]
     manifest: "AudioSource | None"
+    protocol: Protocol
+    folds: pl.DataFrame | None = None
     part: str | None = None
+
+    @property
+    def of_languages(self) -> bool:
+        return self.protocol.task == "language"
+
+    @property
+    def source(self) -> "Source":
+        return next(iter(self.sources.values()))
 
     def list_name(self, role: str) -> str:
         """What the user calls a role's list."""
-        own_list = training_lists(self.system).get(role, (None, None))[1]
-        return "cohort" if role.endswith("cohort") else role if own_list else "background"
+        if role.endswith("cohort") or training_lists(self.system).get(role, (None, None))[1]:
+            return "cohort" if role.endswith("cohort") else role
+        return "background" if self.protocol.background and role != "enroll" else "enroll"
 
     def own_tests(self, tests: pl.Series) -> pl.DataFrame:
         """Each `model` with each `test` that is one of its enrolment recordings."""
@@ -158,9 +195,27 @@ class Job:
         tested = pl.DataFrame({"test": tests, "recording": self.source.recordings(tests)})
         return enrolled.join(tested, on="recording").select("model", "test").unique()
 
+    def within(self, sets: Sequence[TrialSet]) -> Self:
+        """Less the speakers' models, and the folds' tests, that have no trial. Every language is another's cohort."""
+        if self.folds is not None:
+            tests = pl.concat(one.trials.tests for one in sets).implode()
+            return replace(self, folds=self.folds.filter(pl.col("utt").is_in(tests)))
+        has_trials = pl.col("model").is_in(pl.concat(one.trials.models for one in sets).implode())
+        return replace(self, lists=self.lists | {"enroll": self.lists["enroll"].filter(has_trials | self.of_languages)})
+
     @cached_property
     def parts(self) -> list["Job"]:
-        """The job for each part that has a model, or this one if its system is not split."""
+        """The job for each fold that has a test, or for each part that has a model; or else this one."""
+        if self.folds is not None:
+            return [
+                replace(
+                    self,
+                    part=f"fold-{fold}",
+                    lists={role: one.filter(pl.col("fold").ne_missing(fold)) for role, one in self.lists.items()},
+                    folds=tests,
+                )
+                for (fold,), tests in sorted(self.folds.partition_by("fold", as_dict=True).items())
+            ]
         if not self.system.split:
             return [self]
         return [
@@ -182,11 +237,17 @@ class Group:
         yield from (table["utt"] for role, table in job.lists.items() if role != "enroll")
         enrolment = job.lists["enroll"]
         for trial_set in self.sets:
-            yield enrolment.filter(pl.col("model").is_in(trial_set.trials.models.implode()))["utt"]
-            yield trial_set.trials.tests_of(enrolment["model"].unique()) if job.part else trial_set.trials.tests
+            has_trials = pl.col("model").is_in(trial_set.trials.models.implode())
+            yield enrolment.filter(has_trials | job.of_languages)["utt"]
+            if not job.part:
+                yield trial_set.trials.tests
+        if job.part:
+            yield self.tests_of(job)
 
     def tests_of(self, job: Job) -> pl.Series:
         """The tests that a job's models meet."""
+        if job.folds is not None:
+            return job.folds["utt"].alias("test")
         return pl.concat(one.trials.tests_of(job.lists["enroll"]["model"].unique()) for one in self.sets).unique()
 
     def without(self, unusable: pl.Series) -> Self:
@@ -200,11 +261,7 @@ class Group:
             sets = [trial_set.usable(lists["enroll"]["model"], unusable) for trial_set in sets]
         if any(new.key is not old.key for new, old in zip(sets, self.sets, strict=True)):
             sets = self.read_lists(sets)
-        models = pl.concat([trial_set.trials.models for trial_set in sets]).unique().implode()
-        jobs = [
-            replace(job, lists=lists | {"enroll": lists["enroll"].filter(pl.col("model").is_in(models))})
-            for job, lists in zip(self.jobs, usable, strict=True)
-        ]
+        jobs = [replace(job, lists=lists).within(sets) for job, lists in zip(self.jobs, usable, strict=True)]
         return replace(self, sets=sets, jobs=jobs)
 
 
@@ -222,6 +279,12 @@ class Plan:
         """In the experiment's order."""
         sets = {one.name: one for group in self.groups for one in group.sets}
         return [sets[name] for name in self.experiment.trial_sets() if name in sets]
+
+    def gives_likelihoods(self, trial_set: TrialSet, name: str) -> bool:
+        """Whether a system's scores on a set are log-likelihoods of languages."""
+        if system := self.experiment.trained.get(name):
+            return trial_set.of_languages and system.model.gives_likelihoods and not system.norm
+        return trial_set.of_languages and trial_set.scored[name].likelihoods
 
     def without(self, unusable: Mapping[str, str]) -> Self:
         utts = pl.Series(list(unusable), dtype=pl.String)

@@ -17,6 +17,7 @@ from evalframe.plan.expressions import asks_for_null, columns_in, holds, numbers
 
 MAX_CELLS = 20_000
 RECORD_COLUMNS = ("gender", "mcond", "tcond", "adapt")  # what NIST's submission records repeat from the index
+LANGUAGE_RECORD_COLUMNS = ("duration", "task", "set")
 SIDES = {"model_": "model", "enroll_": "model", "test_": "test"}
 ID_COLUMNS = ("model", "test", "speaker", "model_speaker", "test_speaker")
 GENDER_WORDS = {"male": "m", "man": "m", "female": "f", "woman": "f"}
@@ -101,7 +102,8 @@ class Key(Selection):
         for side in ("model", "test"):
             dimensions[side] += self._present(f"{side}_speaker")
         dimensions["cell"] = [cell_name(name) for name in self.cell_columns] + list(map(flag_name, self.conditions))
-        dimensions["record"] = list(dict.fromkeys([*self._present(*RECORD_COLUMNS), *dimensions.get("variant", ())]))
+        recorded = LANGUAGE_RECORD_COLUMNS if self.file.of_languages else RECORD_COLUMNS
+        dimensions["record"] = list(dict.fromkeys([*self._present(*recorded), *dimensions.get("variant", ())]))
         return {name: columns for name, columns in dimensions.items() if columns}
 
     @property

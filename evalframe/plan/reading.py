@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from evalframe.errors import Problems
 from evalframe.experiment import Experiment
+from evalframe.formats.languages import LanguageKey
 from evalframe.plan.jobs import Group, Plan, TrialSet
+from evalframe.plan.languages import key_warnings
 from evalframe.plan.sets import read_set
 from evalframe.scores.fusion import Logistic
 
@@ -18,6 +20,8 @@ def read_plan(experiment: Experiment, noted: Problems | None = None) -> Plan:
     for name, fusion in experiment.fusions.items():
         teachers = [one for one in sets if isinstance(fusion, Logistic) and fusion.on in (None, one.name)]
         problems.add(*(f"{one.title} has no labels for {name} to learn from." for one in teachers if not one.labelled))
+    if len({one.protocol.task for one in sets}) > 1:
+        problems.add("Some sets are of speakers and some of languages. Set one task in [protocol].")
     if not noted:
         problems.raise_if_any()
     warnings = list(dict.fromkeys(text for one in sets for text in _warnings(one)))
@@ -28,6 +32,8 @@ def _warnings(trial_set: TrialSet) -> Iterator[str]:
     cost = trial_set.protocol.cost
     for file in trial_set.files:
         yield from file.notes
+    if trial_set.of_languages and isinstance(trial_set.key.file, LanguageKey):
+        yield from key_warnings(trial_set.key.file)
     if trial_set.key.where != trial_set.protocol.where:
         yield f"The cost {cost.preset} takes only the trials whose data_source is {cost.data_source}."
     if not trial_set.labelled:

@@ -9,11 +9,13 @@ import polars as pl
 from evalframe.errors import InputError, Problems
 from evalframe.experiment import Experiment, Protocol, ScoreFiles, System
 from evalframe.formats.ids import Matching
+from evalframe.formats.languages import LanguageKey
 from evalframe.formats.meta import Meta
 from evalframe.formats.opening import open_trials
 from evalframe.formats.tables import refuse_rows
 from evalframe.formats.trials import TrialFile
 from evalframe.metrics.figures import Wanted
+from evalframe.plan import languages
 from evalframe.plan.conditions import SOURCE, Breakdown, equalized_columns, named_conditions
 from evalframe.plan.full import AllPairs, FullSet
 from evalframe.plan.jobs import Scored, TrialSet
@@ -30,16 +32,22 @@ def read_set(experiment: Experiment, name: str | None, protocol: Protocol, probl
     files = [one.file for one in scored.values() if one.file]
     own = next((one for one in files if not protocol.trials or _same(one.file.path, Path(protocol.trials))), None)
     split = [system for system in experiment.trained.values() if system.split]
-    if protocol.trials == "all":
+    if protocol.expects_languages or (protocol.task is None and any(one.file.of_languages for one in files)):
+        protocol = protocol.for_task("language")
+    if protocol.task == "language" and (listed := languages.own_key(protocol)):
+        key = Key(listed)
+    elif protocol.trials == "all":
         assert protocol.tests
-        return FullSet(name, protocol, *_complete(Key(AllPairs.of(protocol.tests)), protocol, split), {})
-    if own and not (protocol.format or protocol.columns):
+        key, protocol = Key(AllPairs.of(protocol.tests)), _for_task(experiment, protocol, False)
+        return FullSet(name, protocol, *_complete(key, protocol, split), {})
+    elif own and not (protocol.format or protocol.columns):
         key = Key(**vars(own), has_scores=not own.only)
         scored = {
             name: replace(one, file=None) if one.file is own and not own.only else one for name, one in scored.items()
         }
     elif protocol.trials:
-        key = Key(open_trials(protocol.trials, False, protocol.format, protocol.columns), protocol.trial_by)
+        file = open_trials(protocol.trials, False, protocol.format, protocol.columns, protocol.task == "language")
+        key = Key(file, protocol.trial_by)
     else:
         problems.raise_if_any()
         raise InputError(f"[{f'sets.{name}' if name else 'protocol'}] names no trials.")
@@ -49,8 +57,18 @@ def read_set(experiment: Experiment, name: str | None, protocol: Protocol, probl
                 f"{one.file.path}, read as {one.file.description}, has no ids that tell its trials apart, and rows "
                 "are never paired by position. Evaluate it alone, with its own labels."
             )
+    protocol = _for_task(experiment, protocol, key.file.of_languages)
+    if protocol.task == "language" and isinstance(key.file, LanguageKey):
+        key = replace(key, file=languages.with_models(key.file, experiment, protocol, [one.file for one in files]))
     key, breakdown = _complete(key, protocol, split)
     return TrialSet(name, protocol, key, breakdown, scored)
+
+
+def _for_task(experiment: Experiment, protocol: Protocol, of_languages: bool) -> Protocol:
+    protocol = protocol.for_task(protocol.task or ("language" if of_languages else "speaker"))
+    if faults := list(languages.task_faults(experiment, protocol)):
+        raise InputError(*faults)
+    return protocol
 
 
 def _same(first: Path, second: Path) -> bool:
@@ -58,19 +76,18 @@ def _same(first: Path, second: Path) -> bool:
 
 
 def _systems_of(name: str, system: ScoreFiles, path: Path, protocol: Protocol) -> Iterator[tuple[str, Scored]]:
-    file = open_trials(path, True, system.format, system.columns)
+    file = open_trials(path, True, system.format, system.columns, protocol.expects_languages)
+    likelihoods = file.holds_likelihoods if system.likelihoods is None else system.likelihoods
     for column in protocol.trial_by:
         file.column(column)
     settings = {"scores": str(path), "format": file.description}
     if not system.system_by:
-        yield name, Scored(name, settings, Selection(file, protocol.trial_by))
+        yield name, Scored(name, settings, Selection(file, protocol.trial_by), likelihoods)
         return
     column = file.column(system.system_by)
     for value in _values(file, column):
-        yield (
-            f"{name}:{value}",
-            Scored(name, settings | {column: value}, Selection(file, protocol.trial_by, (column, value))),
-        )
+        selection = Selection(file, protocol.trial_by, (column, value))
+        yield f"{name}:{value}", Scored(name, settings | {column: value}, selection, likelihoods)
 
 
 def _values(file: TrialFile, column: str) -> list[str]:
@@ -88,14 +105,17 @@ def _complete(key: Key, protocol: Protocol, split: Sequence[System]) -> tuple[Ke
     matching: Matching = "loose" if protocol.ids == "loose" else "caseless" if key.file.legacy else "exact"
     tests = [key.file.path] if isinstance(key.file, AllPairs) else []
     enrolments = [protocol.enroll, *(system.enroll for system in split)] if tests or split else []
-    meta = Meta(protocol.meta, protocol.audio, protocol.enroll, matching, tests, [*filter(None, enrolments)])
+    enroll = protocol.enroll if protocol.task == "speaker" else None  # a language has nothing of its speakers
+    meta = Meta(protocol.meta, protocol.audio, enroll, matching, tests, [*filter(None, enrolments)])
     key = replace(key, matching=matching, meta=meta, where=protocol.where)
     if protocol.cost.data_source and key.find(SOURCE):
         own_source = f"lower({SOURCE}) = '{protocol.cost.data_source}'"
         key = replace(key, where=f"({key.where}) and {own_source}" if key.where else own_source)
-    conditions = named_conditions(key, protocol.conditions)
+    conditions = named_conditions(key, [*protocol.conditions, languages.duration_conditions(key, protocol.durations)])
     key = replace(key, parted=list(dict.fromkeys(split_column(key, str(system.split)) for system in split)))
-    by = dict.fromkeys([*protocol.by, *key.parted])
+    # NIST's keys up to 2009 hold three nominal durations, which it reports apart.
+    nominal = ["duration"] * (protocol.task == "language" and key.file.legacy and "duration" in key.file)
+    by = dict.fromkeys([*nominal, *protocol.by, *key.parted])
     breakdown = Breakdown(
         cost=protocol.cost,
         equalized=equalized_columns(key, protocol.cost) if "label" in key.file else (),

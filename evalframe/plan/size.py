@@ -20,7 +20,8 @@ def measure(plan: Plan) -> list[dict[str, object]]:
     for group in plan.groups:
         for job in group.jobs:
             utts = {utt for column in group.utterance_lists(job) for utt in column.unique()}
-            seconds = [job.source.found[utt][1].seconds for utt in utts] if job.system.features else [0]
+            audio = job.manifest if job.manifest in job.sources.values() else None
+            seconds = [audio.found[utt][1].seconds for utt in utts] if audio else [0]
             cohort_models = job.lists["t_cohort"]["model"].n_unique() if "t_cohort" in job.lists else 0
             systems.append(
                 {

@@ -1,4 +1,4 @@
-"""Where an utterance id leads: to a recording, or to a vector in a file."""
+"""Where an utterance id leads: to a recording, or to a vector or a transcript in a file."""
 
 import os
 from abc import ABC, abstractmethod
@@ -18,6 +18,7 @@ from evalframe.formats.ids import CHANNELS, Matching, added_sides, gather_found,
 from evalframe.formats.kaldi_data import base_folder
 from evalframe.formats.lists import read_manifest
 from evalframe.formats.numbering import Lookup
+from evalframe.formats.transcripts import read_transcripts
 from evalframe.vectors.file import VectorFiles
 
 
@@ -29,6 +30,7 @@ class Source(ABC):
         self.ids = ids
         self.unusable: dict[str, str] = {}
         self.found: dict[str, Any] = {}
+        self._side_of_bare_id: dict[str, str] = {}
 
     def locate(self, utts: pl.Series, matching: Matching) -> list[str]:
         """Look utterances up, however either side spells them, and return those that the source does not know."""
@@ -41,9 +43,15 @@ class Source(ABC):
     def _keep(self, utts: pl.Series, rows: np.ndarray) -> None:
         """Note that the utterances are these rows of `ids`, unless they were located before."""
 
-    @abstractmethod
+    def _refuse_two_sides(self, utts: pl.Series, spellings: pl.Series) -> None:
+        sided = pl.DataFrame({"spelling": spellings, "side": added_sides(utts, spellings)}).drop_nulls()
+        for spelling, side in sided.iter_rows():
+            if self._side_of_bare_id.setdefault(spelling, side) != side:
+                raise InputError(f"The lists use two sides of {spelling}, and {self.name} has one entry for both.")
+
     def holds(self, utts: pl.Series) -> np.ndarray:
         """Which of the utterances were located, and are usable so far."""
+        return np.array([utt in self.found for utt in utts], bool)
 
     @abstractmethod
     def recordings(self, utts: pl.Series) -> pl.Series:
@@ -68,9 +76,6 @@ class AudioSource(Source):
 
     def speakers(self, utts: pl.Series, matching: Matching) -> pl.Series:
         return gather_found(self._speakers, match_ids(utts, self.ids, matching))
-
-    def holds(self, utts: pl.Series) -> np.ndarray:
-        return np.array([utt in self.found for utt in utts], bool)
 
     def recordings(self, utts: pl.Series) -> pl.Series:
         found = (self.found[utt][0] if utt in self.found else None for utt in utts)
@@ -112,7 +117,6 @@ class VectorSource(Source):
         dimensions = self._catalog.table["dimension"]
         self.dimension: int = dimensions.filter(dimensions > 0).mode().sort()[-1]
         self._located, self._rows = Lookup.of(self.ids.clear()), np.empty(0, np.int32)
-        self._side_of_bare_id: dict[str, str] = {}
 
     def _keep(self, utts: pl.Series, rows: np.ndarray) -> None:
         new = ~self.holds(utts)
@@ -128,12 +132,6 @@ class VectorSource(Source):
         if fits.any():
             self._located = Lookup.of(pl.concat([self._located.known, utts.filter(fits)]))
             self._rows = np.concatenate([self._rows, rows[fits]])
-
-    def _refuse_two_sides(self, utts: pl.Series, spellings: pl.Series) -> None:
-        sided = pl.DataFrame({"spelling": spellings, "side": added_sides(utts, spellings)}).drop_nulls()
-        for spelling, side in sided.iter_rows():
-            if self._side_of_bare_id.setdefault(spelling, side) != side:
-                raise InputError(f"The lists use two sides of {spelling}, and {self.name} has one vector for both.")
 
     def holds(self, utts: pl.Series) -> np.ndarray:
         return self._located.places(utts) >= 0
@@ -152,3 +150,23 @@ class VectorSource(Source):
     def readers(self, utts: pl.Series, blocks: Sequence[slice]) -> list[Callable[[], np.ndarray]]:
         """For each block of the utterances, what reads their float32 vectors in any process."""
         return self._entries(utts).readers(blocks, self.dimension)
+
+
+class TranscriptSource(Source):
+    found: dict[str, int]  # each utterance's row
+
+    def __init__(self, paths: Sequence[Path], format: str | None) -> None:
+        table = read_transcripts(paths, format)
+        super().__init__(", ".join(map(str, paths)), table["utt"])
+        self._texts = table["text"]
+
+    def _keep(self, utts: pl.Series, rows: np.ndarray) -> None:
+        self._refuse_two_sides(utts, self.ids.gather(rows))
+        self.found |= zip(utts, rows.tolist(), strict=True)
+
+    def recordings(self, utts: pl.Series) -> pl.Series:
+        return pl.Series([self.found.get(utt) for utt in utts], dtype=pl.Int64)
+
+    def identity(self, utts: pl.Series) -> pl.Series:
+        """The texts themselves."""
+        return self._texts.gather(self.recordings(utts))

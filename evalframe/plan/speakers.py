@@ -9,6 +9,7 @@ import polars as pl
 from evalframe.formats.ids import gather_found
 from evalframe.formats.meta import Meta
 from evalframe.metrics.intervals import Units
+from evalframe.plan.languages import unit_of, without_languages
 
 
 def speaker_units(
@@ -51,3 +52,19 @@ def speaker_units(
         "tests_without_speaker": int(np.count_nonzero(test < 0)),
     }
     return Units(numbers["model"], numbers["test"], count), about
+
+
+def units_of_tests(
+    ids: Mapping[str, pl.Series], listed: Mapping[str, pl.Series], present: Mapping[str, np.ndarray], meta: Meta
+) -> tuple[Units, dict[str, Any]]:
+    """For languages, whose models belong to no speaker. A test of no known speaker is a unit of its own."""
+    speakers = meta.describe(ids["test"], "speaker")
+    speakers = listed["test"].replace("", None).fill_null(speakers) if "test" in listed else speakers
+    table = pl.DataFrame({"utt": ids["test"], "speaker": without_languages(speakers, ids["model"])})
+    table = table.filter(present["test"])
+    ranks = table.select(unit_of("speaker").rank("dense")).to_series().to_numpy().astype(np.int32) - 1
+    count, nameless = int(ranks.max()) + 1, table["speaker"].null_count()
+    model, test = (np.full(len(own), count, np.int32) for own in (ids["model"], ids["test"]))
+    test[present["test"]] = ranks
+    about = {"unit": "test" if nameless == len(table) else "speaker", "units": count}
+    return Units(model, test, count), about | {"models_without_speaker": 0, "tests_without_speaker": nameless}

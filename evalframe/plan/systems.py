@@ -1,6 +1,6 @@
 """The lists of the systems that evalframe trains, with every problem in them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,13 +11,15 @@ from evalframe.errors import InputError, Problems, counted, some
 from evalframe.experiment import Lists, Protocol, System
 from evalframe.formats.ids import Matching, loose_advice, match_ids, refuse_collisions
 from evalframe.formats.lists import read_enrolment, read_utterances
+from evalframe.frontend.tokens import Transcripts
+from evalframe.plan import languages
 from evalframe.plan.checks import DROP_REMEDY, check_sizes, unusable_error
 from evalframe.plan.doubts import find_warnings
 from evalframe.plan.full import FullSet
-from evalframe.plan.jobs import Group, Job, Plan, TrialSet, training_lists
-from evalframe.plan.sources import AudioSource, Source, VectorSource
+from evalframe.plan.jobs import Group, Job, Plan, TrialSet, is_grouped, training_lists
+from evalframe.plan.sources import AudioSource, Source, TranscriptSource, VectorSource
 from evalframe.plan.splits import described, models_in_parts, utterances_in_parts
-from evalframe.scores.normalization import SNorm, TNorm
+from evalframe.scores.normalization import TNorm
 from evalframe.stage import CLASS, Trained
 from evalframe.vectors.file import VectorFiles
 
@@ -32,8 +34,11 @@ def with_trained_systems(plan: Plan, read_lists: ListReader, problems: Problems,
     reader = _Reader(problems, experiment.drop_unusable, allow_commands)
     alike: dict[tuple[Any, ...], dict[str | None, Protocol]] = {}
     for name, protocol in experiment.trial_sets().items():
-        matrix = (protocol.tests, protocol.keep_scores) if protocol.trials == "all" else None
-        alike.setdefault((matrix, *(getattr(protocol, one) for one in SHARED_BY_A_GROUP)), {})[name] = protocol
+        protocol = known[name].protocol if name in known else protocol
+        is_matrix = protocol.trials == "all" and not protocol.expects_languages
+        matrix = (protocol.tests, protocol.keep_scores) if is_matrix else None
+        folds = (protocol.folds, protocol.fold_by, protocol.seed) if protocol.folds else None
+        alike.setdefault((matrix, folds, *(getattr(protocol, one) for one in SHARED_BY_A_GROUP)), {})[name] = protocol
 
     groups = []
     for protocols in alike.values():
@@ -61,15 +66,15 @@ class _Reader:
         self.unusable: dict[str, str] = {}
         self._drop_unusable = drop_unusable
         self._allow_commands = allow_commands
-        self._read: dict[tuple[Any, Any], Any] = {}
+        self._read: dict[tuple[Any, ...], Any] = {}
 
-    def _once(self, read: Callable[..., Value], where: Any, *options: Any) -> Value:
-        if (read, where) not in self._read:
+    def _once(self, read: Callable[..., Value], *arguments: Any) -> Value:
+        if (call := (read, *arguments)) not in self._read:
             try:
-                self._read[read, where] = read(where, *options)
+                self._read[call] = read(*arguments)
             except InputError as error:
-                self._read[read, where] = error
-        if isinstance(result := self._read[read, where], InputError):
+                self._read[call] = error
+        if isinstance(result := self._read[call], InputError):
             raise result
         return result
 
@@ -95,98 +100,150 @@ class _Reader:
                 f'System {name}: with trials = "all" the models are those of protocol.enroll. Set it too.'
             )
             return None
-        protocol = protocol.overridden_by(system)
-        source: Source | None = None
-        manifest = None
+        manifest, folds = None, None
         with self.problems.caught():
             manifest = (
                 self._once(AudioSource, protocol.audio, self.problems, self._allow_commands) if protocol.audio else None
             )
         with self.problems.caught():
-            if isinstance(system.vectors, VectorFiles):
-                source = self._once(VectorSource, system.vectors)
-            elif not protocol.audio:
-                raise InputError(f"System {name} needs audio: set protocol.audio.")
-            else:
-                source = manifest
-
+            folds = languages.deal_folds(protocol) if protocol.folds else None
+        protocol = protocol.overridden_by(system)
+        sources = self._sources(name, system, protocol, manifest)
         for stage in (system.extractor, *system.transforms, system.model):
             if isinstance(stage, Trained) and not stage.learns:
                 with self.problems.caught(f"System {name}: "):
                     stage.start()  # reads any files of its own
 
-        paths = _list_paths(system, protocol)
-        lists = {}
+        paths, lists = _list_paths(system, protocol), {}
         for role, path in paths.items():
             with self.problems.caught():
-                table = self._enrolment(path, sets) if role == "enroll" else self._list(name, role, path, system)
-                table = _with_speakers(table, manifest, role, system, self.matching)
+                if not path and role != "enroll":
+                    setting = "cohort" if role.endswith("cohort") else "background"
+                    raise InputError(f"System {name} needs a {setting} list: set protocol.{setting}.")
+                columns = _further_columns(system, role, protocol)
+                if protocol.expects_languages:
+                    table = self._of_languages(role, path, columns, protocol, sets)
+                else:
+                    table = self._enrolment(path, sets) if role == "enroll" else self._utterances(path)
+                    table = _with_speakers(table, manifest, role, system, self.matching)
                 with self.problems.caught():
-                    self._locate(source, table["utt"], str(path or "The trial list's models"))
-                learner = training_lists(system).get(role, [None])[0]
-                if learner and (column := learner.class_column) and column not in table:
-                    table = table.with_columns(described(table["utt"], column, path, protocol))
+                    self._locate(sources, table["utt"], str(path or "The trial list's models"))
+                table = table.with_columns(
+                    described(table["utt"], column, path, protocol) for column in columns if column not in table
+                )
                 if system.split and role != "enroll":
                     table = utterances_in_parts(table, system.split, path, protocol, self.unusable)
                 elif system.split and sets:
                     table = models_in_parts(table, system.split, sets)
-                lists[role] = table
+                lists[role] = table if folds is None else languages.in_folds(table, folds, protocol.fold_by)
         for trial_set in sets:
             with self.problems.caught():
-                self._locate(source, trial_set.trials.tests, trial_set.title)
-        return Job(name, system, source, lists, manifest) if source and sets and len(lists) == len(paths) else None
+                self._locate(sources, trial_set.trials.tests, trial_set.title)
+        if not (len(sources) == len(system.readers) and sets and len(lists) == len(paths)):
+            return None
+        if protocol.expects_languages and "t_cohort" in lists and lists["t_cohort"].is_empty():
+            del lists["t_cohort"]
+        return Job(name, system, sources, lists, manifest, protocol, folds).within(sets)
 
-    def _list(self, name: str, role: str, path: Path | None, system: System) -> pl.DataFrame:
-        if not path:
-            setting = "cohort" if role.endswith("cohort") else "background"
-            raise InputError(f"System {name} needs a {setting} list: set protocol.{setting}.")
+    def _sources(
+        self, name: str, system: System, protocol: Protocol, manifest: AudioSource | None
+    ) -> dict[str, Source]:
+        sources: dict[str, Source] = {}
+        for slot, stage in system.readers.items():
+            with self.problems.caught():
+                if isinstance(stage, VectorFiles):
+                    sources[slot] = self._once(VectorSource, stage)
+                elif isinstance(stage, Transcripts):
+                    sources[slot] = self._once(TranscriptSource, stage.path, stage.format)
+                elif not protocol.audio:
+                    raise InputError(f"System {name} needs audio: set protocol.audio.")
+                elif manifest:
+                    sources[slot] = manifest
+        return sources
+
+    def _utterances(self, path: Path | None) -> pl.DataFrame:
         return self._once(read_utterances, path, self.problems)
+
+    def _of_languages(
+        self, role: str, path: Path | None, columns: tuple[str, ...], protocol: Protocol, sets: list[TrialSet]
+    ) -> pl.DataFrame:
+        """A T-norm cohort keeps only the languages that are not enrolled, since those are in it already."""
+        meta = languages.list_meta(protocol)
+        enrolment = self._once(languages.read_enrolment, protocol.enroll, meta, ())
+        enrolled = enrolment.select(model=pl.col("language").unique().sort())
+        spelled = self._as_in_trials(
+            enrolled, protocol.enroll, sets, "loose" if self.matching == "loose" else "caseless"
+        )
+        names = spelled["model"].fill_null(spelled["enrolled"])
+        table = languages.with_classes(self._once(languages.described_list, path, meta, columns), spelled["enrolled"])
+        table = table.with_columns(pl.col("model", CLASS).replace(spelled["enrolled"], names)).sort("utt")
+        return table.filter(~pl.col("model").is_in(names.implode()).fill_null(False)) if role == "t_cohort" else table
 
     def _enrolment(self, path: Path | None, sets: list[TrialSet]) -> pl.DataFrame:
         """The utterances of the models that have trials."""
-        models = pl.concat([pl.Series("model", [], pl.String), *(one.trials.models for one in sets)])
-        used = models.unique().sort().to_frame()
         if not path:
-            return used.select(utt="model", speaker=pl.lit(None, pl.String), model="model")
+            return _models_of(sets).select(utt="model", speaker=pl.lit(None, pl.String), model="model")
         table = self._once(read_enrolment, path, self.problems)
-        enrolled = table["model"].unique()
-        refuse_collisions(path, enrolled, self.matching)
-        found = match_ids(used["model"], enrolled, self.matching)
+        spelled = self._as_in_trials(
+            table.select(pl.col("model").unique(maintain_order=True)), path, sets, self.matching
+        )
+        return table.rename({"model": "enrolled"}).join(spelled.drop_nulls(), on="enrolled").drop("enrolled")
+
+    def _as_in_trials(
+        self, models: pl.DataFrame, path: Path | None, sets: list[TrialSet], matching: Matching
+    ) -> pl.DataFrame:
+        """Each `enrolled` model with the name, or names, that the trials have for it; or null."""
+        used, enrolled = _models_of(sets), models["model"].alias("enrolled")
+        refuse_collisions(path, enrolled, matching)
+        found = match_ids(used["model"], enrolled, matching)
         unknown = used["model"].filter(found < 0)
         if self._drop_unusable:
             self.unusable |= {f"model {name}": f"not in {path}" for name in unknown}
         elif len(unknown):
             self.problems.add(
                 f"{counted(len(unknown), 'model')} of the trials not in {path}: {some(unknown.to_list())}. "
-                f"Its models look like '{table['model'][0]}'."
-                f"{loose_advice(unknown, enrolled, self.matching)} {DROP_REMEDY}"
+                f"Its models look like '{enrolled[0]}'.{loose_advice(unknown, enrolled, matching)} {DROP_REMEDY}"
             )
-        spelled = used.filter(found >= 0).with_columns(enrolled=enrolled.gather(found[found >= 0]))
-        return table.rename({"model": "enrolled"}).join(spelled, on="enrolled").drop("enrolled")
+        spelled = used.filter(found >= 0).with_columns(enrolled.gather(found[found >= 0]))
+        return enrolled.to_frame().join(spelled, on="enrolled", how="left")
 
-    def _locate(self, source: Source | None, utts: pl.Series, list_name: str) -> None:
-        if not source:
-            return
-        unknown = source.locate(utts.unique().sort(), self.matching)
-        self.unusable |= source.unusable
-        if self._drop_unusable:
-            self.unusable |= dict.fromkeys(unknown, f"not in {source.name}")
-        elif unknown:
-            advice = loose_advice(pl.Series(unknown), source.ids, self.matching)
-            raise InputError(
-                f"{list_name}: {counted(len(unknown), 'id')} not in {source.name}: {some(unknown)}. "
-                f"Its ids look like '{source.ids[0]}'.{advice} {DROP_REMEDY}"
-            )
+    def _locate(self, sources: Mapping[str, Source], utts: pl.Series, list_name: str) -> None:
+        for source in dict.fromkeys(sources.values()):
+            unknown = source.locate(utts.unique().sort(), self.matching)
+            self.unusable |= source.unusable
+            if self._drop_unusable:
+                self.unusable |= dict.fromkeys(unknown, f"not in {source.name}")
+            elif unknown:
+                advice = loose_advice(pl.Series(unknown), source.ids, self.matching)
+                raise InputError(
+                    f"{list_name}: {counted(len(unknown), 'id')} not in {source.name}: {some(unknown)}. "
+                    f"Its ids look like '{source.ids[0]}'.{advice} {DROP_REMEDY}"
+                )
+
+
+def _models_of(sets: list[TrialSet]) -> pl.DataFrame:
+    return (
+        pl.concat([pl.Series("model", [], pl.String), *(one.trials.models for one in sets)]).unique().sort().to_frame()
+    )
 
 
 def _list_paths(system: System, protocol: Protocol) -> dict[str, Path | None]:
-    paths = {role: own or protocol.background for role, (_, own) in training_lists(system).items()}
-    paths |= {"background": protocol.background} if system.model.needs_background else {}
-    if system.norm and system.norm.per_test:
-        paths["t_cohort"] = protocol.t_cohort or protocol.cohort
+    """Languages need no list but their enrolment, which gives each the others as negatives and as a cohort."""
+    background = protocol.background or (protocol.enroll if protocol.expects_languages else None)
+    paths = {role: own or background for role, (_, own) in training_lists(system).items()}
+    paths |= {"background": background} if system.model.needs_background else {}
+    t_cohort = protocol.t_cohort or protocol.cohort
+    if system.norm and system.norm.per_test and (t_cohort or not protocol.expects_languages):
+        paths["t_cohort"] = t_cohort
     if system.norm and system.norm.per_model:
         paths["z_cohort"] = protocol.z_cohort or protocol.cohort
     return paths | {"enroll": protocol.enroll}
+
+
+def _further_columns(system: System, role: str, protocol: Protocol) -> tuple[str, ...]:
+    learner = training_lists(system).get(role, [None])[0]
+    columns = [learner.class_column if learner else None, protocol.fold_by if protocol.folds else None]
+    return tuple(column for column in dict.fromkeys(columns) if column and column != CLASS)
 
 
 def _with_speakers(
@@ -196,8 +253,7 @@ def _with_speakers(
     if manifest and table["speaker"].has_nulls():
         table = table.with_columns(pl.col("speaker").fill_null(manifest.speakers(table["utt"], matching)))
     table = table.with_columns(table["speaker"].alias(CLASS))
-    is_grouped = role == "t_cohort" or (role == "z_cohort" and isinstance(system.norm, SNorm))
-    if is_grouped and isinstance(system.norm, TNorm):
+    if is_grouped(role, system) and isinstance(system.norm, TNorm):
         by_speaker = system.norm.cohort_by == "speaker"
         table = table.with_columns(model="speaker" if by_speaker else pl.coalesce("model", "utt"))
     return table.sort("utt", "model")

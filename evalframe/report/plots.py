@@ -1,4 +1,4 @@
-"""DET, ROC, score and Bayes error plots, sized for one column of a paper."""
+"""DET, ROC, score, Bayes error and confusion plots, sized for one column of a paper."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +16,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from scipy.special import ndtr, ndtri
 
+from evalframe.metrics.languages import confusion_rows
+
 PAPER_STYLE: list[Any] = [
     "default",
     {"font.size": 8, "axes.titlesize": 8, "legend.fontsize": 7, "legend.frameon": False, "legend.handlelength": 3},
@@ -32,6 +34,7 @@ GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.7, "zorder": 1.5}
 KIND_NAMES = {"minimum": "minDCF", "decisions": "Decisions", "actual": "actDCF"}  # in the key's order
 DET_TICKS_BY_PRIORITY = np.array([1, 10, 0.1, 50, 90, 0.01, 0.001, 99, 99.9, 30, 70, 20, 5, 3, 2, 0.3]) / 100
 PANEL_INCHES = 2.85
+MOST_LABELLED_LANGUAGES = 60
 # Unlike textwrap, breaks after the underscores and slashes that long system names are made of.
 TEXT_LINE = re.compile(r".{1,44}(?:$|(?<=[ _/-]))|.{44}", re.MULTILINE)
 
@@ -217,6 +220,27 @@ def _bayes_error(systems: Mapping[str, Curves]) -> Figure:
     return figure
 
 
+def _confusion(systems: Mapping[str, Any]) -> Figure:
+    """A panel for each system's entry. Labels get the room they need, up to a limit past which they are left out."""
+    languages = next(iter(systems.values()))["languages"]
+    is_labelled, across = len(languages) <= MOST_LABELLED_LANGUAGES, int(np.ceil(np.sqrt(len(systems))))
+    side, down = max(PANEL_INCHES, 0.11 * len(languages) * is_labelled) + 0.7, -(-len(systems) // across)
+    figure = Figure(figsize=(side * across + 0.6, side * down), layout="compressed")
+    for number, (name, confusion) in enumerate(systems.items(), 1):
+        rows = confusion_rows(confusion)
+        tests = np.array(list(rows.values()), float)
+        axes = figure.add_subplot(down, across, number, title=_wrapped(name), xlabel="Highest score", ylabel="Spoken")
+        image = axes.imshow(100 * tests / tests.sum(axis=1, keepdims=True).clip(1), cmap="Blues", vmin=0, vmax=100)
+        axes.grid(False)
+        if is_labelled:
+            axes.set_xticks(range(len(languages)), [one[:16] for one in languages], rotation=90, fontsize=6.5)
+            axes.set_yticks(range(len(rows)), [one[:16] for one in rows], fontsize=6.5)
+    figure.colorbar(image, ax=figure.axes, label="Share of a language's tests (%)", shrink=0.8 / down)
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")
+    return figure
+
+
 PLOTS: dict[str, Callable[[Mapping[str, Curves]], Figure]] = {
     "det": _det,
     "roc": _roc,
@@ -226,9 +250,9 @@ PLOTS: dict[str, Callable[[Mapping[str, Curves]], Figure]] = {
 
 
 @style.context(PAPER_STYLE)
-def save_plot(kind: str, systems: Mapping[str, Curves], title: str, paths: Sequence[Path]) -> None:
-    """Draws once, and saves to each path in the format of its suffix."""
-    figure = PLOTS[kind](systems)
+def save_plot(kind: str, systems: Mapping[str, Any], title: str, paths: Sequence[Path]) -> None:
+    """Draws once, and saves to each path in the format of its suffix. The kind is one of PLOTS, or "confusion"."""
+    figure = (PLOTS | {"confusion": _confusion})[kind](systems)
     if title:
         bottom = (figure.get_tightbbox().y1 + 0.06) / figure.get_figheight()
         figure.suptitle(_wrapped(title), y=bottom, verticalalignment="bottom", fontsize=9)

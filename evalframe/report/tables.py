@@ -6,8 +6,17 @@ from typing import Any
 
 from evalframe.errors import counted
 from evalframe.metrics.intervals import RESAMPLED
+from evalframe.metrics.languages import confusion_rows
 
 Entry = Mapping[str, Any]
+MOST_LANGUAGES_SHOWN = 25
+CAVG_NAMES = {
+    "lre07-closed": "LRE07 closed set",
+    "lre07-open": "LRE07 open set",
+    "lre17-beta1": "LRE17 beta = 1",
+    "lre17-beta9": "LRE17 beta = 9",
+    "lre17": "LRE17 mean of both betas",
+}
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1) -> str:
@@ -31,6 +40,8 @@ def _cost(cost: float | None) -> str:
 
 COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "eer": ("EER %", _percent),
+    "cavg": ("Cavg", _cost),
+    "accuracy": ("accuracy %", _percent),
     "min_dcf": ("minDCF", _cost),
     "act_dcf": ("actDCF", _cost),
     "act_dcf_decisions": ("decisions", _cost),
@@ -68,6 +79,10 @@ def results_text(results: Entry) -> str:
     for name, grouped in groupby(results["systems"], key=lambda entry: entry["set"]):
         systems = list(grouped)
         parts.append(_figures_text(name, systems, results["eer_definition"]))
+        if systems[0]["cavg_forms"] and systems[0]["cavg_forms"]["lre17"] is not None:
+            parts.append(_cavg_text(systems))
+        if len(systems) == 1 and systems[0]["confusion"]:
+            parts += _confusion_text(systems[0]["confusion"])
         if len(systems[0]["costs"]) > 1:
             parts.append(_priors_text(systems))
         if systems[0]["conditions"]:
@@ -103,6 +118,8 @@ def _legend(systems: Sequence[Entry], definition: str) -> Iterator[str]:
     weighing = ", pooled" if len(tracks) > 1 else ", equalized" if first["costs"][0]["equalized"] else ""
     yield f"EER: {definition}{weighing}. DCF: normalized, {'the mean of ' * (len(tracks) > 1)}{'; and '.join(tracks)}."
     yield "actDCF and Cllr read scores as natural-log likelihood ratios." + " Cllr is pooled." * bool(weighing)
+    if first["confusion"]:
+        yield from _language_legend(systems)
     if any(one["act_dcf_decisions"] is not None for one in systems):
         yield "decisions: the DCF of the submitted decisions."
     if first["models_with_eer"] is not None:
@@ -110,6 +127,35 @@ def _legend(systems: Sequence[Entry], definition: str) -> Iterator[str]:
         yield f"Means: over the {sizes} that have both classes."
     if any(one["trained_on_trials"] for one in systems):
         yield "* Learnt from these trials, so optimistic."
+
+
+def _language_legend(systems: Sequence[Entry]) -> Iterator[str]:
+    first = systems[0]
+    yield f"Cavg: {CAVG_NAMES[first['cavg_form']]}, over {counted(first['cavg_languages'], 'language')}."
+    if outside := round(sum(first["confusion"]["out_of_set"])):
+        yield f"Out of set: {counted(outside, 'test')}, non-targets for all, but not in accuracy or closed-set Cavg."
+    if converted := [one["name"] for one in systems if one["ratios"]]:
+        yield f"Log-likelihoods, turned into ratios against the other languages: {', '.join(converted)}."
+
+
+def _cavg_text(systems: Sequence[Entry]) -> str:
+    forms = [form for form in CAVG_NAMES if any(one["cavg_forms"][form] is not None for one in systems)]
+    rows = [[_name(one), *(_cost(one["cavg_forms"][form]) for form in forms)] for one in systems]
+    decided = ", ".join(one["name"] for one in systems if one["cavg_by_decisions"])
+    lines = [
+        "Cavg, deciding as if scores were log-likelihood ratios",
+        _table(["system", *(CAVG_NAMES[form] for form in forms)], rows),
+    ]
+    return "\n".join(lines + [f"The LRE07 forms take the submitted decisions of: {decided}."] * bool(decided))
+
+
+def _confusion_text(confusion: Entry) -> list[str]:
+    if len(confusion["languages"]) > MOST_LANGUAGES_SHOWN:
+        return []
+    rows = [[name, *(f"{round(count, 2)}" for count in row)] for name, row in confusion_rows(confusion).items()]
+    return [
+        "Tests by their language, and the highest-scoring one\n" + _table(["language", *confusion["languages"]], rows)
+    ]
 
 
 def _priors_text(systems: Sequence[Entry]) -> str:

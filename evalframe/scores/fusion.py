@@ -1,10 +1,10 @@
 """Combining several systems' scores of the same trials, and calibrating one system's."""
 
 from abc import abstractmethod
-from typing import Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from evalframe.metrics.costs import Probability
 from evalframe.stage import Stage, register
@@ -23,10 +23,18 @@ class FixedFusion(Fusion):
         """One score per trial from scores (system, trial)."""
 
 
+def _kind_alone(norm: Any) -> Any:
+    """A system's norm may be written { kind = "t" }, so a fusion's may be too."""
+    return norm["kind"] if isinstance(norm, dict) and norm.keys() == {"kind"} else norm
+
+
 @register
 class Sum(FixedFusion):
+    """For languages, `norm` then sets each sum against those of the others."""
+
     kind = "sum"
     weights: tuple[float, ...] | None = None
+    norm: Annotated[Literal["t"] | None, BeforeValidator(_kind_alone)] = None
 
     @model_validator(mode="after")
     def _one_weight_each(self) -> Self:
@@ -40,7 +48,10 @@ class Sum(FixedFusion):
 
 @register
 class Logistic(Fusion):
-    """Weights and an offset that make log-likelihood ratios, learnt `on` a set or in speaker-disjoint `folds`."""
+    """Weights and an offset that make log-likelihood ratios, learnt `on` a set or in speaker-disjoint `folds`.
+
+    For languages it is multiclass, with an offset for each.
+    """
 
     kind = "logistic"
     systems: tuple[str, ...] = Field(min_length=1)

@@ -3,6 +3,7 @@
 Trials fall into parts. Each regression scores one part, and learns from the parts that `learns_from` allows it.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from math import log
 from typing import ClassVar
@@ -30,43 +31,41 @@ def fold_parts(folds: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @dataclass(frozen=True)
-class Regressions:
-    """A batch's items are scores (system, trial), and its classes 2 × part + label. The first pass standardizes."""
+class Newton(ABC):
+    """The first pass gives `counts` (part, class) and `spreads`, which standardize the scores.
 
-    kind: ClassVar[str] = "logistic"
-    prior: float
+    Later ones give each regression's `loss`, `gradient` and `hessian`.
+    """
+
     learns_from: np.ndarray
+
+    @property
+    def _loss_scale(self) -> float:
+        return 1
+
+    @abstractmethod
+    def _shares(self, counts: np.ndarray) -> np.ndarray:
+        """The weight of one example, from the counts (regression, class) to learn from."""
+
+    def _offsets(self, counts: np.ndarray) -> int:
+        return 1
 
     def start(self) -> Arrays:
         return {}
 
-    def accumulate(self, state: Arrays, batch: Batch) -> Arrays:
-        scores, classes = np.asarray(batch.items, np.float64), np.asarray(batch.classes)
-        if not state:
-            counts = np.bincount(classes, minlength=2 * self.learns_from.shape[1]).reshape(-1, 2)
-            return {"counts": counts, "spreads": np.array([_centre_and_spread(own) for own in scores]) * len(classes)}
-        standard = (scores - state["mean"][:, None]) / state["scale"][:, None]
-        inputs = np.vstack([standard.clip(-state["limit"], state["limit"]), np.ones(len(classes))])
-        sums = {name: np.zeros_like(state[name]) for name in ("loss", "gradient", "hessian")}
-        sums["clipped"] = np.array([np.count_nonzero(inputs[:-1] != standard)])
-        for number, weights in enumerate(state["weights"]):
-            used = np.flatnonzero(self.learns_from[number][classes >> 1])
-            own, label = inputs.take(used, axis=1), classes[used] & 1
-            share, sign = state["shares"][number][label], 1 - 2 * label
-            loss = log_loss(sign * (weights @ own + log(self.prior / (1 - self.prior))))
-            wrong = -np.expm1(-loss)
-            sums["loss"][number] = share @ loss
-            sums["gradient"][number] = own @ (share * sign * wrong)
-            sums["hessian"][number] = own * (share * wrong * (1 - wrong)) @ own.T
-        return sums
-
     def merge(self, first: Arrays, second: Arrays) -> Arrays:
         return added(first, second)
+
+    def _clipped(self, state: Arrays, standard: np.ndarray) -> tuple[np.ndarray, Arrays]:
+        """The standardized scores within the present limit, and sums to fill in."""
+        inputs = standard.clip(-state["limit"], state["limit"])
+        sums = {name: np.zeros_like(state[name]) for name in ("loss", "gradient", "hessian")}
+        return inputs, sums | {"clipped": np.array([np.count_nonzero(inputs != standard)])}
 
     def update(self, state: Arrays, statistics: Arrays) -> tuple[Arrays, bool]:
         if not state:
             return self._first_state(statistics), False
-        weights, ridge = state["weights"], RIDGE * min(self.prior, 1 - self.prior)
+        weights, ridge = state["weights"], RIDGE * self._loss_scale
         loss = statistics["loss"] + ridge / 2 * np.square(weights).sum(axis=1)
         gradient = statistics["gradient"] + ridge * weights
         hessian = statistics["hessian"] + ridge * np.eye(weights.shape[1])
@@ -84,18 +83,17 @@ class Regressions:
         return state | changes | {"passes": state["passes"] + 1}, done
 
     def separates(self, state: Arrays) -> bool:
-        return bool(state["loss"].min() < SEPARABLE_LOSS * min(self.prior, 1 - self.prior))
+        return bool(state["loss"].min() < SEPARABLE_LOSS * self._loss_scale)
 
     def _first_state(self, statistics: Arrays) -> Arrays:
         counts = self.learns_from @ statistics["counts"]
-        if not counts.all():
-            raise InputError("A fold is left without target or non-target trials to learn from. Use more folds.")
+        shares = self._shares(counts)
         mean, deviation = statistics["spreads"].T / statistics["counts"].sum()
-        weights = np.zeros((len(counts), len(mean) + 1))
+        weights = np.zeros((len(counts), len(mean) + self._offsets(counts)))
         return {
             "mean": mean,
             "scale": np.where(deviation > 0, deviation, 1),
-            "shares": np.array([1 - self.prior, self.prior]) / counts,
+            "shares": shares,
             **dict.fromkeys(("weights", "best", "gradient"), weights),
             "hessian": np.zeros((*weights.shape, weights.shape[1])),
             "loss": np.zeros(len(counts)),
@@ -104,7 +102,42 @@ class Regressions:
         }
 
 
-def _centre_and_spread(scores: np.ndarray) -> tuple[float, float]:
+@dataclass(frozen=True)
+class Regressions(Newton):
+    """A batch's items are scores (system, trial), and its classes 2 × part + label."""
+
+    kind: ClassVar[str] = "logistic"
+    prior: float
+
+    @property
+    def _loss_scale(self) -> float:
+        return min(self.prior, 1 - self.prior)
+
+    def _shares(self, counts: np.ndarray) -> np.ndarray:
+        if not counts.all():
+            raise InputError("A fold is left without target or non-target trials to learn from. Use more folds.")
+        return np.array([1 - self.prior, self.prior]) / counts
+
+    def accumulate(self, state: Arrays, batch: Batch) -> Arrays:
+        scores, classes = np.asarray(batch.items, np.float64), np.asarray(batch.classes)
+        if not state:
+            counts = np.bincount(classes, minlength=2 * self.learns_from.shape[1]).reshape(-1, 2)
+            return {"counts": counts, "spreads": np.array([centre_and_spread(own) for own in scores]) * len(classes)}
+        inputs, sums = self._clipped(state, (scores - state["mean"][:, None]) / state["scale"][:, None])
+        inputs = np.vstack([inputs, np.ones(len(classes))])
+        for number, weights in enumerate(state["weights"]):
+            used = np.flatnonzero(self.learns_from[number][classes >> 1])
+            own, label = inputs.take(used, axis=1), classes[used] & 1
+            share, sign = state["shares"][number][label], 1 - 2 * label
+            loss = log_loss(sign * (weights @ own + log(self.prior / (1 - self.prior))))
+            wrong = -np.expm1(-loss)
+            sums["loss"][number] = share @ loss
+            sums["gradient"][number] = own @ (share * sign * wrong)
+            sums["hessian"][number] = own * (share * wrong * (1 - wrong)) @ own.T
+        return sums
+
+
+def centre_and_spread(scores: np.ndarray) -> tuple[float, float]:
     """The median and the median distance from it, which a floored score does not move."""
     if not len(scores):
         return 0, 0
