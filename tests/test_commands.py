@@ -56,7 +56,9 @@ def test_the_experiment_examples_are_valid_and_every_setting_is_documented():
     for code in examples("toml"):
         if "[systems." in code:
             assert load_experiment(tomllib.loads(code)).systems
-    manual = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("systems", "gmm", "embeddings", "back-ends"))
+    manual = "".join(
+        (ROOT / f"docs/{name}.md").read_text() for name in ("systems", "gmm", "embeddings", "back-ends", "phonotactics")
+    )
     for stage in (stage for slot in REGISTRY.values() for stage in slot.values() if "evalframe" in stage.__module__):
         assert [name for name in [stage.kind, *stage.model_fields] if f"`{name}`" not in manual] == []
 
