@@ -10,7 +10,7 @@ import polars as pl
 
 from evalframe.engine.views import listed_places, named_trials, reading
 from evalframe.errors import InputError, suggestion
-from evalframe.formats.declarations import NO_DECISION
+from evalframe.formats.declarations import MATRICES, NO_DECISION
 from evalframe.formats.files import replacing
 from evalframe.formats.recognition import WORDS
 from evalframe.formats.scores import LRE_RECORDS, RECORDS, SCORE_FORMATS, write_scores
@@ -19,7 +19,7 @@ from evalframe.stage import REGISTRY
 
 CONDITIONS_IN_A_NAME = re.compile(r"([a-z0-9]+)-([a-z0-9]+)\.(?:ndx|trial)", re.IGNORECASE)
 CONDITION_REMEDIES = {
-    "duration": "Give the key a duration column of seconds, or give export --test-condition, such as 30.",
+    "duration": "Give the key a duration column of seconds, or export a run with --test-condition 30.",
     "set": "Give export --test-condition closed_set or open_set.",
     **dict.fromkeys(
         ("mcond", "tcond"),
@@ -53,8 +53,15 @@ def export(
             stored = run.set_entry(set)
             conditions = _conditions(format, stored["list"], train_condition, test_condition)
             stretches = _with_decisions((_with_conditions(one, conditions) for one in stretches), stored, threshold)
+        entry = run.figures(system, set)
+        if format in MATRICES and not entry["ratios"] and (entry["confusion"] or format != "matrix"):
+            logging.getLogger("evalframe").warning(
+                "A table of languages is read as log-likelihoods, and the scores of %s are none. Calibrate them with a "
+                "logistic fusion, or read the table with --ratios.",
+                system,
+            )
         with replacing(out) as path:
-            write_scores(stretches, format, path, run.figures(system, set)["ratios"])
+            write_scores(stretches, format, path, entry["ratios"])
     return out
 
 

@@ -15,6 +15,7 @@ from evalframe.engine.outcomes import SetOutcome, SystemOutcome
 from evalframe.engine.resampling import Bootstrap, resample
 from evalframe.engine.shapes import Engine
 from evalframe.errors import InputError, counted, some
+from evalframe.formats.languages import LanguageKey
 from evalframe.metrics.figures import GROUPED_FIGURES, unmeasured
 from evalframe.metrics.intervals import LEVEL, RESAMPLED, compare, corrected_interval
 from evalframe.plan.jobs import TrialSet
@@ -54,6 +55,10 @@ def _warnings(name: str, system: SystemOutcome, trial_set: TrialSet) -> Iterator
         yield f"{trial_set.title} has nothing to equalize by {', '.join(columns)}, so its figures are pooled."
     if trial_set.of_languages:
         yield from _language_warnings(system.entry, trial_set)
+    if edges := len(set(trial_set.protocol.durations)):
+        timed = sum(one["trials"] for one in system.entry["conditions"][-edges - 1 :])
+        if untimed := system.entry["trials"] - timed:
+            yield f"{trial_set.title} has {counted(untimed, 'trial')} of no known duration, and so in none of those rows."
     if system.measured["constant"]:
         yield f"{name} gives every trial of {trial_set.mention} the same score."
     if system.entry["eer_pooled"] > REVERSED_EER:
@@ -67,6 +72,11 @@ def _warnings(name: str, system: SystemOutcome, trial_set: TrialSet) -> Iterator
 
 def _language_warnings(entry: dict[str, Any], trial_set: TrialSet) -> Iterator[str]:
     confusion = entry["confusion"]
+    outside, key = round(sum(confusion["out_of_set"])), trial_set.key
+    if lost := key.unusable.get("model"):
+        yield f"{trial_set.title} lost {counted(len(lost), 'language')}, whose tests are now out of set: {some(lost)}."
+    elif outside and not isinstance(key.file, LanguageKey):  # such a key's own warning names their languages
+        yield f"{trial_set.title} has {counted(outside, 'test')} with no target trial, which count as out of set."
     if idle := [name for name, row in zip(confusion["languages"], confusion["tests"], strict=True) if not any(row)]:
         yield f"{trial_set.title} has no test in {counted(len(idle), 'language')}, which Cavg leaves out: {some(idle)}."
     if entry["cavg_forms"]["lre07-closed"] is None:

@@ -57,6 +57,12 @@ class StoredList:
     def tests(self) -> pl.Series:
         return self.pairs.tests.filter(self.present["test"]).alias("test")
 
+    @property
+    def test_speakers(self) -> pl.Series:
+        listing = self.stored.listing
+        named = listing.names("test_speaker").filter(self.present["test"]) if "test_speaker" in listing else None
+        return self.tests.clear() if named is None else named.filter(named != "")
+
     def tests_of(self, models: pl.Series) -> pl.Series:
         return self.pairs.tests.filter(self._met(places(self.pairs.models, models) >= 0)["test"]).alias("test")
 

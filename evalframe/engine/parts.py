@@ -55,7 +55,7 @@ def score_parts(engine: Engine, parts: Sequence[Part], norm: Norm | None, trials
 
 def _raw(parts: Sequence[Part], gather: bool, pairs: Artifact, block: int) -> np.ndarray:
     listed = pairs.arrays([block])
-    scores = np.empty(len(listed["model"]), np.float32)
+    scores = np.full(len(listed["model"]), np.nan, np.float32)  # a trial of no part must not pass for scored
     for part in parts:
         here, own = part.own(listed)
         scores[here] = part.scorer.trials(own["model"], own["test"], gather)

@@ -34,13 +34,13 @@ def join_scores(
         work = partial(_checked, engine, trials, stored, key, stored.own_scores, may_drop)
     else:
         work = partial(_join, engine, trials, stored, key, file, may_drop)
-    return engine.remembered(
-        "join", [VERSION, file or key, trials.pairs, stored.labels, stored.listing, may_drop], work
-    )
+    inputs = [file or key, key.matching_with((file or key).file), trials.pairs, stored.labels, stored.listing, may_drop]
+    return engine.remembered("join", [VERSION, *inputs], work)
 
 
 def _join(engine: Engine, trials: StoredTrials, stored: StoredSet, key: Key, file: Selection, may_drop: bool) -> Facts:
-    matching = key.matching_with(file.file)
+    matchings = key.matching_with(file.file)
+    matching = matchings["test"]
     with engine.scratch() as scratch:
         with engine.scratch() as first_scratch:
             known = {"model": trials.models, "test": trials.tests}
@@ -53,7 +53,7 @@ def _join(engine: Engine, trials: StoredTrials, stored: StoredSet, key: Key, fil
                 raise InputError(f"{file.file.path} has no rows.")
             ids, numbers = {name: ids_of(values, name, file) for name, values in parsed.values.items()}, {}
             for name, own in ids.items():
-                numbers[name] = match_ids(own, known[name], "exact" if name == "variant" else matching)
+                numbers[name] = match_ids(own, known[name], matchings[name])
                 if name != "variant" and matching == "loose":
                     refuse_collisions(file.file.path, own.unique(), matching)
             runs = sort_into_runs(engine, scratch, parsed, trials.keying, numbers)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from evalframe.engine import cohorts
@@ -100,7 +101,7 @@ class _System:
 
     def __init__(self, engine: Engine, job: Job, tables: Tables, ids: Mapping[str, pl.Series]) -> None:
         self._engine, self._tables, self._lists, self._of_languages = engine, tables, job.lists, job.of_languages
-        self._model, self._norm = job.system.model, job.system.norm
+        self._model, self._norm, self._recordings = job.system.model, job.system.norm, job.source.recordings
         for position, transform in enumerate(job.system.transforms):
             tables.add_transform(transform, *self._learning_lists(f"transforms.{position}"))
         self._utts = {role: one["utt"].unique().sort() for role, one in job.lists.items() if "." not in role}
@@ -130,10 +131,15 @@ class _System:
             return self.vectors[role]
         return self._tables.means(members, self._model.averages_first)
 
+    def _own_speech(self, *roles: str) -> np.ndarray:
+        """By recording, since two lists may spell one in different ways."""
+        tables = (self._lists[role] for role in roles)
+        return same_class(*(one.with_columns(utt=self._recordings(one["utt"])) for one in tables))
+
     def _enrolled(self, role: str, as_means: bool = False, order: pl.Series | None = None) -> Artifact:
         members, own_speech, rows = self._lists[role], None, None
         if (role != "enroll" or self._of_languages) and self._model.needs_background:
-            own_speech = same_class(members, self._lists["background"])
+            own_speech = self._own_speech(role, "background")
         vectors = self.vectors.get(role) or self._tables.frames(self._utts[role])
         if self.vectors and (as_means or self._model.averages_first):
             members, vectors = members.with_columns(utt="model"), self._means(role)
@@ -154,7 +160,7 @@ class _System:
 
     def _impostor_statistics(self, models: Artifact, role: str) -> Artifact:
         """A model's scores on its own speaker, or language, are no impostor scores."""
-        own_speech = same_class(self._lists[role], self._lists["z_cohort"])
+        own_speech = self._own_speech(role, "z_cohort")
         scorer = self._scorer(models, "z_cohort")
         return cohorts.model_statistics(self._engine, scorer, models.names("model"), skipped=own_speech)
 

@@ -141,7 +141,9 @@ def is_language_key(path: Path, lines: Sequence[str], columns: Columns | None, e
         return not models and "utt" in header.names and not written.isdisjoint(LANGUAGE)
     if columns or not expected:
         return not columns and bool(_lre_key(rows, None))
-    is_narrow = _width(rows, _separator(rows, headed=False)) <= 2
+    separator = _separator(rows, headed=False)
+    # In `model test`, a list with no labels, the first column repeats itself.
+    is_narrow = _width(rows, separator) <= 2 and 2 * len({_cells(row, separator)[0] for row in rows}) > len(rows)
     return is_narrow or kaldi_name(path) in BY_GROUP or bool(_lre_key(rows, None)) or _are_groups(rows)
 
 

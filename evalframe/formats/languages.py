@@ -96,75 +96,83 @@ def _read_directory(folder: Path) -> tuple[ListForm, pl.DataFrame]:
 
 @dataclass(frozen=True, kw_only=True)
 class LanguageKey(TrialFile):
-    """Every test meets every model, and is a target for those whose language it speaks.
+    """Every test meets every model, and is a target for those whose language it speaks, or is `exact`ly.
 
-    `languages` counts the tests. Of the table that `read` gives, the key holds only a `digest`, as it travels with
-    every task.
+    `languages` counts the tests; with none, there are no labels. Of the table that `read` gives, the key holds only a
+    `digest`, as it travels with every task.
     """
 
     read: Callable[[], pl.DataFrame]
     digest: str
     languages: Mapping[str, int]
     models: Sequence[str] = ()
+    exact: bool = False
     of_languages: bool = True
 
     @classmethod
     def of(cls, path: Path, read: Callable[[], pl.DataFrame], description: str, legacy: bool = False) -> Self:
-        tests = _as_tests(path, read())
-        languages = dict(sorted(tests["language"].value_counts().iter_rows()))
-        if not 0 < len(languages) <= MOST_MODELS:
+        """Against its own languages."""
+        tests = _as_tests(path, table := read(), exact=False)
+        languages = dict(sorted(tests["language"].value_counts().iter_rows())) if "language" in tests else {}
+        if len(languages) > MOST_MODELS:
             raise InputError(
                 f"{path}, read as {description}, has {counted(len(languages), 'language')}. A key gives each test's "
                 f"language, of up to {MOST_MODELS:,}."
             )
-        sample, digest = _crossed(tests.clear(), []), hashlib.sha256(tests.write_csv().encode()).hexdigest()
+        sample, digest = _crossed(tests.clear(), [], False), hashlib.sha256(table.write_csv().encode()).hexdigest()
         written = {name: column for name, column in ALSO_CALLED.items() if column in sample}
-        key = cls(path, description, 0, sample, legacy, written=written, read=read, digest=digest, languages=languages)
-        return key.against(languages)
+        about: dict[str, Any] = {"read": read, "digest": digest, "languages": languages, "models": list(languages)}
+        return cls(path, description, len(tests) * max(len(languages), 1), sample, legacy, written=written, **about)
 
     def against(self, models: Iterable[str]) -> Self:
         """The same tests against other models. Of names that differ only in letter case, the first counts."""
         given = pl.Series("model", list(models), pl.String).to_frame()
-        names = given.filter(folded(pl.col("model")).is_first_distinct())["model"]
+        names = given.filter(self.exact | folded(pl.col("model")).is_first_distinct())["model"]
         if not 0 < len(names) <= MOST_MODELS:
             raise InputError(f"The tests of {self.path} can meet 1 to {MOST_MODELS:,} models, not {len(names):,}.")
-        return replace(self, models=names.to_list(), lines=len(names) * sum(self.languages.values()))
+        return replace(self, models=names.to_list(), lines=self.lines // max(len(self.models), 1) * len(names))
+
+    def of_classes(self) -> Self:
+        """For speakers, in whose names neither letter case nor dots may be passed over."""
+        return replace(self, exact=True).against(self.read()["language"].drop_nulls().unique().sort())
 
     def blocks(self, park: Park, memory: int) -> Iterator[Reader]:
         step = max(min(BLOCK_TRIALS, memory // MEMORY_PER_TRIAL) // len(self.models), 1)
-        for tests in _as_tests(self.path, self.read()).iter_slices(step):
+        for tests in _as_tests(self.path, self.read(), self.exact).iter_slices(step):
             tests.write_ipc(data := io.BytesIO())
             yield park(data.getvalue())
 
     def fetch(self, block: Reader) -> tuple[Callable[[], pl.DataFrame], int]:
         """The rows have the file's own line numbers, so a block spans none."""
-        return lambda: _crossed(pl.read_ipc(block()), self.models), 0
+        return lambda: _crossed(pl.read_ipc(block()), self.models, self.exact), 0
 
     def identity(self) -> Any:
-        return [self.digest, self.description, list(self.models)]
+        return [self.digest, self.description, list(self.models), self.exact]
 
     def model_names(self) -> list[str]:
         return sorted(self.models)
 
 
-def _as_tests(path: Path, table: pl.DataFrame) -> pl.DataFrame:
+def _as_tests(path: Path, table: pl.DataFrame, exact: bool) -> pl.DataFrame:
     """With one spelling of each language, and no column that would pass for one of a trial."""
-    remedy = "A key gives each test's language, after its id or in a column called language."
-    refuse_rows(path, table, pl.col("language").is_null(), "no language", ["utt"], remedy)
-    if table["speaker"].null_count() == len(table):  # so that metadata may give it
-        table = table.drop("speaker")
+    table = table.drop(name for name in ("language", "speaker") if table[name].null_count() == len(table))
     table = table.rename({name: f"{name} (unused)" for name in OF_TRIALS if name in table})
     table = table.rename({"utt": "test", "speaker": "test_speaker"}, strict=False)
-    return table.with_columns(pl.col("language").first().over(folded(pl.col("language"))))
+    if "language" not in table:
+        return table
+    remedy = "A key gives each test's language, after its id or in a column called language."
+    refuse_rows(path, table, pl.col("language").is_null(), "no language", ["test"], remedy)
+    return table if exact else table.with_columns(pl.col("language").min().over(folded(pl.col("language"))))
 
 
-def _crossed(tests: pl.DataFrame, models: Sequence[str]) -> pl.DataFrame:
-    pairs = tests.select(pl.col("language").unique()).join(
-        pl.DataFrame({"model": models}, {"model": pl.String}), how="cross"
-    )
-    trials = tests.join(pairs.with_columns(language_label()), on="language", maintain_order="left_right")
-    first = [LINE, "model", "test", "label"]
-    return trials.select(*first, *(trials[name] for name in trials.columns if name not in first))
+def _crossed(tests: pl.DataFrame, models: Sequence[str], exact: bool) -> pl.DataFrame:
+    names = pl.DataFrame({"model": models}, {"model": pl.String})
+    if "language" in tests:
+        pairs = tests.select(pl.col("language").unique()).join(names, how="cross").with_columns(language_label(exact))
+        trials = tests.join(pairs, on="language", maintain_order="left_right")
+    else:
+        trials = tests.join(names, how="cross", maintain_order="left_right")
+    return trials.select(trials[name] for name in dict.fromkeys([LINE, *OF_TRIALS, *trials.columns]) if name in trials)
 
 
 def open_language_key(path: Path, format: str | None = None, columns: Columns | None = None) -> LanguageKey:

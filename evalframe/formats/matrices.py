@@ -4,17 +4,20 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import polars as pl
 
 from evalframe.errors import InputError
-from evalframe.formats.declarations import SPELLINGS
+from evalframe.formats.declarations import DURATION_COLUMNS, SPELLINGS
 from evalframe.formats.files import read_text
-from evalframe.formats.recognition import NUMBER, Columns, Reading
-from evalframe.formats.tables import LINE, SEPARATORS, Dialect, bare_name, cells_of, checked_header
+from evalframe.formats.recognition import NUMBER, ROWS_WEIGHED, Columns, Reading
+from evalframe.formats.tables import LINE, SEPARATORS, Dialect, as_numbers, bare_name, cells_of, checked_header
 from evalframe.formats.trials import TextFile, completed
 
 FEWEST_MODELS = 4  # to be taken for a matrix unasked: narrower lines fit other formats
+POSTERIOR_SLACK = 1e-3
 TESTS = (*SPELLINGS["test"], "id")
 DECIMAL = re.compile(r"[.,e]|inf", re.IGNORECASE)
 EMPTY = pl.DataFrame(schema={LINE: pl.UInt32, "model": pl.String, "test": pl.String})
@@ -24,6 +27,7 @@ EMPTY = pl.DataFrame(schema={LINE: pl.UInt32, "model": pl.String, "test": pl.Str
 class ScoreMatrix(TextFile):
     models: Sequence[str]
     holds_likelihoods: bool = True
+    doubt: str | None = None  # why its first rows seem to hold something else
 
     def model_names(self) -> list[str]:
         return sorted(self.models)
@@ -74,7 +78,7 @@ def is_matrix(lines: Sequence[str], languages: bool) -> bool:
     names_tests, has_fractions = first in TESTS, any(DECIMAL.search(row[1]) for row in rows)
     if languages:
         return names_tests or (has_fractions and not any(NUMBER.fullmatch(cell.lower()) for cell in header))
-    return names_tests and has_fractions
+    return first == "segmentid" or (names_tests and has_fractions)
 
 
 def open_matrix(
@@ -83,7 +87,7 @@ def open_matrix(
     """The models are named by a header, or by `columns`: the names in order, or a file of `name index` lines."""
     if not (separator := matrix_separator(lines, 1)):
         raise InputError(f"{path} is no matrix of scores, whose lines are a test and its score on each model.")
-    line, first = next(iter(_full_rows(lines, separator).items()))
+    line, first = next(iter((rows := _full_rows(lines, separator)).items()))
     width, has_header = len(first), _is_header(first)
     if columns and not isinstance(columns, Mapping):
         models = _listed(Path(columns[0])) if len(columns) == 1 else list(columns)[len(columns) == width :]
@@ -94,15 +98,29 @@ def open_matrix(
             f"{path} has {width - 1} scores on each line, and needs as many different names of models. Add a header, "
             "or give --columns the names in order, or a file of them."
         )
+    if further := [name for name in models if name.lower() in DURATION_COLUMNS]:
+        raise InputError(f"{path} is read as a test's scores on each model, and '{further[0]}' is none. Remove it.")
     names = ["test", *(f"score {number}" for number in range(1, width))]
     dialect = Dialect(separator, names, line, first) if has_header else Dialect(separator, names)
     reading = Reading(checked_header(path, lines, dialect) if has_header else dialect)
     sample = EMPTY.with_columns(score=pl.lit(0.0))
     description = f"a matrix of scores on {', '.join(models)}"
     of_languages |= bare_name(first[0]) == "segmentid"
-    return ScoreMatrix(
-        path, description, estimate * len(models), sample, of_languages=of_languages, reading=reading, models=models
-    )
+    about: dict[str, Any] = {"reading": reading, "models": models, "doubt": _doubt([*rows.values()][has_header:])}
+    return ScoreMatrix(path, description, estimate * len(models), sample, of_languages=of_languages, **about)
+
+
+def _doubt(rows: Sequence[Sequence[str]]) -> str | None:
+    """Ratios against the other languages stand for posteriors that add up to 1."""
+    cells = pl.Series([cell for row in rows[:ROWS_WEIGHED] for cell in row[1:]], dtype=pl.String)
+    if cells.is_empty() or len(rows[0]) < 3:
+        return None
+    scores = as_numbers(cells).to_numpy().reshape(-1, len(rows[0]) - 1)
+    if ((scores >= 0) & (scores <= 1)).all():
+        return "its scores lie between 0 and 1. If they are probabilities, write their logarithms"
+    with np.errstate(all="ignore"):
+        totals = (1 / (1 + (scores.shape[1] - 1) * np.exp(-scores))).sum(axis=1)
+    return "its scores fit ratios against the other languages" if (abs(totals - 1) < POSTERIOR_SLACK).all() else None
 
 
 def _listed(path: Path) -> list[str]:

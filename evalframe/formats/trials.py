@@ -113,6 +113,10 @@ class TrialFile(ABC):
             )
         if not telling:
             return "List each one once."
+        if self.of_languages:
+            return (
+                f"They differ in {' and '.join(map(repr, telling))}. Score each value apart: --system-by {telling[0]}."
+            )
         if telling == ["side"]:
             return "Their sides differ, and the key gives none."
         return (
@@ -164,8 +168,8 @@ class TextFile(TrialFile):
             return file.read(1) not in b"\r\n"
 
 
-def language_label() -> pl.Expr:
-    is_target = speaks(pl.col("language"), pl.col("model"))
+def language_label(exact: bool = False) -> pl.Expr:
+    is_target = pl.col("language") == pl.col("model") if exact else speaks(pl.col("language"), pl.col("model"))
     return pl.when(is_target).then(pl.lit("target")).otherwise(pl.lit("nontarget")).alias("label")
 
 

@@ -31,6 +31,9 @@ def check_sizes(plan: Plan) -> None:
         for full, job in product([one for one in group.sets[:1] if isinstance(one, FullSet)], group.jobs):
             with problems.caught(f"System {job.name}: "):
                 _check_matrix(full, job)
+        for job in (whole for whole in group.jobs if whole.folds is not None):
+            with problems.caught(f"System {job.name}: "):
+                _check_folds(job)
         for job in (part for whole in group.jobs for part in whole.parts):
             part = f", part {job.system.split} = '{job.part}'" if job.system.split else f", {job.part}" * bool(job.part)
             for role in job.lists:
@@ -50,6 +53,16 @@ def _check_matrix(full: FullSet, job: Job) -> None:
         if len(other := both.filter(pl.col("own").str.to_lowercase() != pl.col("speaker_right").str.to_lowercase())):
             names = some(other["model"].unique().sort().to_list())
             raise InputError(f"its own enrolment gives these models another speaker than the protocol's: {names}.")
+
+
+def _check_folds(job: Job) -> None:
+    enrolment = job.lists["enroll"]
+    in_one = (pl.col("fold").n_unique().over("model") == 1) & pl.col("fold").is_not_null()
+    if len(alone := enrolment.filter(in_one)["model"].unique().sort()):
+        raise InputError(
+            f"all usable utterances of {some(alone.to_list())} fall into one fold, which would leave nothing to train "
+            f"on. A language needs several values of fold_by, which is '{job.protocol.fold_by}'."
+        )
 
 
 def _check_list(job: Job, role: str) -> None:
@@ -114,6 +127,8 @@ def _check_languages(job: Job, role: str) -> None:
         further = job.lists["t_cohort"]["model"].n_unique() if "t_cohort" in job.lists else 0
         if max(len(enrolled), further) > MAX_LANGUAGES:
             raise InputError(f"it has {max(len(enrolled), further):,} languages, and the limit is {MAX_LANGUAGES}.")
+        if job.system.model.gives_likelihoods and not norm and len(enrolled) < 2:
+            raise InputError("its likelihoods become ratios among languages, and only one is enrolled.")
         if norm and norm.per_test and len(enrolled) + further < 3:
             raise InputError("T-norm needs two other languages. Name a t_cohort of further ones, or leave it out.")
     if role in ("background", "z_cohort"):

@@ -7,9 +7,9 @@ import polars as pl
 
 from evalframe.errors import counted, some
 from evalframe.plan.full import FullSet
-from evalframe.plan.jobs import Group, Job, Plan
-from evalframe.plan.languages import speakers_of_tests
+from evalframe.plan.jobs import Group, Job, Plan, training_lists
 from evalframe.plan.sources import AudioSource
+from evalframe.stage import CLASS
 
 
 def find_warnings(plan: Plan) -> list[str]:
@@ -28,21 +28,23 @@ def _leaks(group: Group, job: Job) -> Iterator[str]:
     enrolment = job.lists["enroll"].clear() if job.of_languages else job.lists["enroll"]
     # Where no speaker is given, as in Kaldi's spk2utt, a model is usually named after its speaker.
     speakers = [enrolment["speaker"].fill_null(enrolment["model"])]
-    speakers += [one.ids["test"]["speaker"] for one in group.sets if isinstance(one, FullSet)]
+    speakers += [one.trials.test_speakers for one in group.sets]
     if job.of_languages:
-        speakers += [speakers_of_tests(one.key, one.trials.tests) for one in group.sets]
+        speakers += [one.key.meta.describe(one.trials.tests, "speaker") for one in group.sets]
     elif job.manifest:
         speakers.append(job.manifest.speakers(tests, group.sets[0].key.matching))
-    evaluated = {"utt": pl.concat([enrolment["utt"], tests]).implode(), "speaker": pl.concat(speakers).implode()}
-    seen: list[pl.Series] = []
-    for role, table in job.lists.items():
-        if (role == "enroll" and not job.of_languages) or any(table["utt"].equals(one) for one in seen):
+    evaluated = pl.concat(speakers).implode(), job.source.recordings(pl.concat([enrolment["utt"], tests])).implode()
+    for role, table in _distinct_lists(job):
+        if role == "enroll" and not job.of_languages:
             continue
-        seen.append(table["utt"])
-        for column, noun in (("speaker", "evaluation speaker"), ("utt", "evaluation utterance")):
-            if shared := table[column].filter(table[column].is_in(evaluated[column])).unique().sort().to_list():
+        shared = {
+            "evaluation speaker": table["speaker"].filter(table["speaker"].is_in(evaluated[0])),
+            "evaluation utterance": table["utt"].filter(job.source.recordings(table["utt"]).is_in(evaluated[1])),
+        }
+        for noun, ids in shared.items():
+            if own := ids.unique().sort().to_list():
                 name = job.list_name(role)
-                yield f"The {name} list holds {counted(len(shared), noun)}, which biases the result: {some(shared)}."
+                yield f"The {name} list holds {counted(len(own), noun)}, which biases the result: {some(own)}."
                 break
     for trial_set in group.sets:
         count, shown = trial_set.trials.among(job.own_tests(trial_set.trials.tests))
@@ -50,22 +52,40 @@ def _leaks(group: Group, job: Job) -> Iterator[str]:
             yield f"In {counted(count, 'trial')} a model meets its own enrolment utterance: {some(shown, count)}."
 
 
+def _distinct_lists(job: Job) -> Iterator[tuple[str, pl.DataFrame]]:
+    seen: list[pl.Series] = []
+    for role, table in job.lists.items():
+        if not any(table["utt"].equals(one) for one in seen):
+            seen.append(table["utt"])
+            yield role, table
+
+
 def _loose_folds(job: Job) -> Iterator[str]:
-    if count := job.lists["enroll"][column := job.protocol.fold_by].null_count():
-        yield (
-            f"No {column} is known for {counted(count, 'enrolment utterance')}, so the folds may share {column}s, "
-            "which biases the result. Add that column, or name another with fold_by."
-        )
+    column = job.protocol.fold_by
+    for role, table in _distinct_lists(job):
+        if count := table[column].null_count():
+            yield (
+                f"No {column} is known for {counted(count, 'utterance')} of the {job.list_name(role)} list, so a fold "
+                f"may be trained on its own {column}s, which biases the result. Add that column, or set fold_by."
+            )
 
 
 def _unsure_languages(job: Job) -> Iterator[str]:
+    """A language that a list spells otherwise would be among its own negatives, or in its own cohort."""
     if not job.of_languages:
         return
-    for role in filter(job.lists.__contains__, ("background", "z_cohort")):
-        if count := job.lists[role]["language"].null_count():
+    enrolled, learners = {*job.lists["enroll"]["model"].unique()}, training_lists(job.system)
+    for role, table in job.lists.items():
+        name, spoken = job.list_name(role), {*table["model"].drop_nulls().unique()}
+        others, absent = some(sorted(spoken - enrolled)), some(sorted(enrolled - spoken))
+        if role == "t_cohort":
+            yield f"The T-norm cohort also has these languages, taken to be none of the enrolled ones: {others}."
+        elif others and absent and (role not in learners or learners[role][0].class_column in (CLASS, "language")):
+            yield f"The {name} list has the languages {others}, and not {absent}. Are they spelled as in the enrolment?"
+        if role in ("background", "z_cohort") and (count := table["model"].null_count()):
             yield (
-                f"No language is known for {counted(count, 'utterance')} of the {job.list_name(role)} list, so they "
-                "are non-targets for every language. Add a language column."
+                f"No language is known for {counted(count, 'utterance')} of the {name} list, so they are non-targets "
+                "for every language. Add a language column."
             )
     if job.system.norm and job.system.norm.per_test and job.protocol.t_cohort and "t_cohort" not in job.lists:
         yield f"{job.protocol.t_cohort} has only enrolled languages, so it does not extend the T-norm cohort."

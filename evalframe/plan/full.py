@@ -72,6 +72,10 @@ class FullSet(TrialSet):
     def tests(self) -> pl.Series:
         return self.ids["test"]["id"]
 
+    @property
+    def test_speakers(self) -> pl.Series:
+        return self.ids["test"]["speaker"]
+
     def tests_of(self, models: pl.Series) -> pl.Series:
         return self.tests
 

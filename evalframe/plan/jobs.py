@@ -45,6 +45,10 @@ class Listed(typing.Protocol):
     @property
     def tests(self) -> pl.Series: ...
 
+    @property
+    def test_speakers(self) -> pl.Series:
+        """Those that the list itself names."""
+
     def tests_of(self, models: pl.Series) -> pl.Series:
         """The tests that these models meet."""
 

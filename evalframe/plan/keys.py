@@ -81,6 +81,7 @@ class Key(Selection):
 
     has_scores: bool = False
     matching: Matching = "exact"
+    caseless_models: bool = False
     where: str | None = None
     meta: Meta = field(default_factory=Meta)
     cell_columns: Sequence[str] = ()
@@ -93,8 +94,11 @@ class Key(Selection):
         takes_meta = not all(map(self.file.find, [*self.cell_columns, *self.compared_columns]))
         return super().identity() | {"meta": self.meta if takes_meta else None}
 
-    def matching_with(self, file: TrialFile) -> Matching:
-        return "caseless" if self.matching == "exact" and file.legacy else self.matching
+    def matching_with(self, file: TrialFile) -> dict[str, Matching]:
+        """For each dimension."""
+        lenient: Matching = "caseless" if self.matching == "exact" else self.matching
+        tests = lenient if file.legacy else self.matching
+        return {"model": lenient if self.caseless_models else tests, "test": tests, "variant": "exact"}
 
     @property
     def dimensions(self) -> dict[str, list[str]]:

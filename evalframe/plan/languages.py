@@ -1,49 +1,50 @@
-"""What the language task adds to a plan: its keys, the languages of its lists, and cross-validation."""
+"""What the language task adds to a plan: its keys, and the languages of its lists."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from evalframe.errors import InputError, counted, some
 from evalframe.experiment import Experiment, Protocol
+from evalframe.formats.declarations import DURATION_COLUMNS
+from evalframe.formats.files import member
 from evalframe.formats.ids import folded, speaks
 from evalframe.formats.languages import LanguageKey, read_languages
 from evalframe.formats.meta import Meta
-from evalframe.formats.tables import LINE
+from evalframe.formats.tables import LINE, refuse_rows
 from evalframe.formats.trials import TrialFile
 from evalframe.plan.keys import Key
 from evalframe.scores.fusion import Logistic, Sum
 from evalframe.scores.normalization import SNorm
 from evalframe.stage import CLASS
 
-DURATION_COLUMNS = ("duration", "speech_duration", "seconds", "dur")
-
 
 def described_list(path: Path, meta: Meta, columns: Sequence[str] = ()) -> pl.DataFrame:
     """A list with each utterance's `language`, `speaker` and further `columns`: its own, or else the metadata's."""
     table = read_languages(path)
     if "model" in table:
-        table = table.with_columns(language=pl.coalesce("model", "language")).drop("model")
-    for name in ("language", "speaker", *columns):
+        differs = folded(pl.col("model")) != folded(pl.col("language"))
+        remedy = "A model is a language here, so keep one of the two columns."
+        refuse_rows(path, table, differs.fill_null(False), "a model that is not its language", ["utt"], remedy)
+    return _described(table.drop("model", strict=False), meta, ("language", "speaker", *columns))
+
+
+def _described(table: pl.DataFrame, meta: Meta, columns: Sequence[str]) -> pl.DataFrame:
+    for name in columns:
         own = table.get_column(name.lower(), default=pl.repeat(None, len(table), dtype=pl.String, eager=True))
         if own.has_nulls() and (known := meta.column_named(name)):
             own = own.fill_null(meta.describe(table["utt"], known).replace("", None))
         table = table.with_columns(own.alias(name))
-    return table.with_columns(without_languages(table["speaker"], table["language"]))
-
-
-def without_languages(speakers: pl.Series, languages: pl.Series) -> pl.Series:
-    """A folder of audio takes its first level for speakers, and here that may be the languages."""
-    names = languages.drop_nulls().unique().str.to_lowercase().implode()
-    return speakers.set(speakers.str.to_lowercase().is_in(names).fill_null(False), None)
+    return table
 
 
 def list_meta(protocol: Protocol) -> Meta:
-    return Meta(protocol.meta, protocol.audio, None, protocol.ids)
+    """A folder of audio says nothing here, since its first level may be languages and not speakers."""
+    is_folder = protocol.audio and protocol.audio.is_dir() and not member(protocol.audio, "wav.scp")
+    return Meta(protocol.meta, None if is_folder else protocol.audio, None, protocol.ids)
 
 
 def read_enrolment(path: Path | None, meta: Meta, columns: Sequence[str] = ()) -> pl.DataFrame:
@@ -74,18 +75,17 @@ def with_models(
     key: LanguageKey, experiment: Experiment, protocol: Protocol, files: Sequence[TrialFile]
 ) -> LanguageKey:
     """Every test meets the enrolled languages, or else those of the score files."""
+    meta = list_meta(protocol)
+    if "label" not in key:
+        key = LanguageKey.of(key.path, partial(_with_languages, key.read, meta), key.description, key.legacy)
     if experiment.trained:
-        path = protocol.enroll or next((one.enroll for one in experiment.trained.values() if one.enroll), None)
-        return key.against(read_enrolment(path, list_meta(protocol))["language"].unique().sort().to_list())
-    return key.against(name for file in files for name in file.model_names()) if files else key
+        paths = [protocol.enroll] if protocol.enroll else [one.enroll for one in experiment.trained.values()]
+        return key.against(sorted({name for path in paths for name in read_enrolment(path, meta)["language"].unique()}))
+    return key.against(name for file in files for name in file.model_names())
 
 
-def speakers_of_tests(key: Key, tests: pl.Series) -> pl.Series:
-    """From the metadata, and from a key that names them."""
-    described = key.meta.describe(tests, "speaker")
-    if not isinstance(key.file, LanguageKey):
-        return described
-    return pl.concat([described, key.file.read().filter(pl.col("utt").is_in(tests.implode()))["speaker"]])
+def _with_languages(read: Callable[[], pl.DataFrame], meta: Meta) -> pl.DataFrame:
+    return _described(read(), meta, ["language"])
 
 
 def with_classes(table: pl.DataFrame, enrolled: pl.Series) -> pl.DataFrame:
@@ -98,37 +98,6 @@ def with_classes(table: pl.DataFrame, enrolled: pl.Series) -> pl.DataFrame:
         pairs["language"], pairs["model"], default=folded(pl.col("language")), return_dtype=pl.String
     )
     return table.with_columns(language, language.alias(CLASS), model=language).drop(LINE, strict=False)
-
-
-def unit_of(column: str) -> pl.Expr:
-    """What stays within one fold. An utterance with no value is a unit of its own."""
-    return pl.coalesce("=" + pl.col(column), "#" + pl.col("utt")).alias("unit")
-
-
-def deal_folds(protocol: Protocol) -> pl.DataFrame:
-    """Each `utt` with its `unit` and `fold`. Units are dealt out language by language, so that folds are alike."""
-    enrolment = read_enrolment(protocol.enroll, list_meta(protocol), [protocol.fold_by])
-    if "fold_by" in protocol.model_fields_set and enrolment[protocol.fold_by].is_null().all():
-        raise InputError(f"fold_by: neither {protocol.enroll} nor the manifest has a column '{protocol.fold_by}'.")
-    table = enrolment.select("utt", "language", unit_of(protocol.fold_by))
-    units = table.group_by("unit").agg(pl.col("language").mode().min()).sort("unit")
-    lots = pl.Series(np.random.default_rng(protocol.seed).permutation(len(units)))
-    units = units.sort("language", lots).select("unit", fold=pl.int_range(pl.len()) % protocol.folds + 1)
-    table = table.join(units, on="unit")
-    if len(alone := table.filter(pl.col("fold").n_unique().over("language") == 1)["language"].unique().sort()):
-        raise InputError(
-            f"{protocol.enroll}: all utterances of {some(alone.to_list())} fall into one fold, which would leave "
-            f"nothing to train on. A language needs several values of fold_by, which is '{protocol.fold_by}'."
-        )
-    return table.drop("language")
-
-
-def in_folds(table: pl.DataFrame, folds: pl.DataFrame, column: str) -> pl.DataFrame:
-    """Any list with the `fold` for which each utterance must be left out, or null."""
-    units = folds.unique("unit")
-    by_utt = pl.col("utt").replace_strict(folds["utt"], folds["fold"], default=None)
-    by_unit = unit_of(column).replace_strict(units["unit"], units["fold"], default=None)
-    return table.with_columns(fold=pl.coalesce(by_utt, by_unit))
 
 
 def duration_conditions(key: Key, edges: Sequence[float]) -> dict[str, str]:
@@ -173,7 +142,7 @@ def task_faults(experiment: Experiment, protocol: Protocol) -> Iterator[str]:
 
 def key_warnings(key: LanguageKey) -> Iterator[str]:
     """Another spelling of a language would silently make all its tests non-targets."""
-    spoken = pl.DataFrame({"language": list(key.languages), "tests": list(key.languages.values())})
+    spoken = pl.DataFrame(list(key.languages.items()), {"language": pl.String, "tests": pl.Int64}, orient="row")
     pairs = spoken.join(pl.DataFrame({"model": key.models}), how="cross")
     modelled = pairs.filter(speaks(pl.col("language"), pl.col("model")))
     if len(outside := spoken.join(modelled, on="language", how="anti").sort("language")):

@@ -21,7 +21,11 @@ def read_plan(experiment: Experiment, noted: Problems | None = None) -> Plan:
         teachers = [one for one in sets if isinstance(fusion, Logistic) and fusion.on in (None, one.name)]
         problems.add(*(f"{one.title} has no labels for {name} to learn from." for one in teachers if not one.labelled))
     if len({one.protocol.task for one in sets}) > 1:
-        problems.add("Some sets are of speakers and some of languages. Set one task in [protocol].")
+        if any(protocol.task for protocol in experiment.trial_sets().values()):
+            problems.add("Some sets are of speakers and some of languages. Set one task in [protocol].")
+        else:  # one set's files tell the task of all
+            protocol = experiment.protocol.model_copy(update={"task": "language"})
+            return read_plan(experiment.model_copy(update={"protocol": protocol}), noted)
     if not noted:
         problems.raise_if_any()
     warnings = list(dict.fromkeys(text for one in sets for text in _warnings(one)))

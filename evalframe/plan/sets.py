@@ -1,6 +1,6 @@
 """A trial set's key and score files, recognized from their first lines."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from evalframe.errors import InputError, Problems
 from evalframe.experiment import Experiment, Protocol, ScoreFiles, System
 from evalframe.formats.ids import Matching
 from evalframe.formats.languages import LanguageKey
+from evalframe.formats.matrices import ScoreMatrix
 from evalframe.formats.meta import Meta
 from evalframe.formats.opening import open_trials
 from evalframe.formats.tables import refuse_rows
@@ -29,10 +30,13 @@ def read_set(experiment: Experiment, name: str | None, protocol: Protocol, probl
     for system_name, system in experiment.score_files.items():
         with problems.caught():
             scored |= dict(_systems_of(system_name, system, system.path_for(system_name, name), protocol))
+    scored_in = {one.entry: one.file.file for one in scored.values() if one.file}
     files = [one.file for one in scored.values() if one.file]
     own = next((one for one in files if not protocol.trials or _same(one.file.path, Path(protocol.trials))), None)
     split = [system for system in experiment.trained.values() if system.split]
-    if protocol.expects_languages or (protocol.task is None and any(one.file.of_languages for one in files)):
+    # A table's header is weak evidence: it decides how a key is read, and the key then decides the task.
+    of_languages = [one.file for one in files if one.file.of_languages and protocol.task is None]
+    if protocol.expects_languages or any(file.legacy for file in of_languages):
         protocol = protocol.for_task("language")
     if protocol.task == "language" and (listed := languages.own_key(protocol)):
         key = Key(listed)
@@ -46,8 +50,8 @@ def read_set(experiment: Experiment, name: str | None, protocol: Protocol, probl
             name: replace(one, file=None) if one.file is own and not own.only else one for name, one in scored.items()
         }
     elif protocol.trials:
-        file = open_trials(protocol.trials, False, protocol.format, protocol.columns, protocol.task == "language")
-        key = Key(file, protocol.trial_by)
+        expected = protocol.task == "language" or bool(of_languages)
+        key = Key(open_trials(protocol.trials, False, protocol.format, protocol.columns, expected), protocol.trial_by)
     else:
         problems.raise_if_any()
         raise InputError(f"[{f'sets.{name}' if name else 'protocol'}] names no trials.")
@@ -58,8 +62,12 @@ def read_set(experiment: Experiment, name: str | None, protocol: Protocol, probl
                 "are never paired by position. Evaluate it alone, with its own labels."
             )
     protocol = _for_task(experiment, protocol, key.file.of_languages)
-    if protocol.task == "language" and isinstance(key.file, LanguageKey):
+    if isinstance(key.file, LanguageKey) and protocol.task == "speaker":
+        key = replace(key, file=key.file.of_classes())
+    elif isinstance(key.file, LanguageKey):
         key = replace(key, file=languages.with_models(key.file, experiment, protocol, [one.file for one in files]))
+    if protocol.task == "language":
+        problems.add(*_unsure_scores(experiment, scored_in))
     key, breakdown = _complete(key, protocol, split)
     return TrialSet(name, protocol, key, breakdown, scored)
 
@@ -69,6 +77,15 @@ def _for_task(experiment: Experiment, protocol: Protocol, of_languages: bool) ->
     if faults := list(languages.task_faults(experiment, protocol)):
         raise InputError(*faults)
     return protocol
+
+
+def _unsure_scores(experiment: Experiment, files: Mapping[str, TrialFile]) -> Iterator[str]:
+    for name, file in files.items():
+        if isinstance(file, ScoreMatrix) and file.doubt and experiment.score_files[name].likelihoods is None:
+            yield (
+                f"{file.path}: a table of languages is taken to hold log-likelihoods, but {file.doubt}. Give --ratios "
+                "(likelihoods = false) to take its scores as they stand, or --likelihoods if they are such."
+            )
 
 
 def _same(first: Path, second: Path) -> bool:
@@ -105,16 +122,17 @@ def _complete(key: Key, protocol: Protocol, split: Sequence[System]) -> tuple[Ke
     matching: Matching = "loose" if protocol.ids == "loose" else "caseless" if key.file.legacy else "exact"
     tests = [key.file.path] if isinstance(key.file, AllPairs) else []
     enrolments = [protocol.enroll, *(system.enroll for system in split)] if tests or split else []
-    enroll = protocol.enroll if protocol.task == "speaker" else None  # a language has nothing of its speakers
-    meta = Meta(protocol.meta, protocol.audio, enroll, matching, tests, [*filter(None, enrolments)])
-    key = replace(key, matching=matching, meta=meta, where=protocol.where)
+    meta = Meta(protocol.meta, protocol.audio, protocol.enroll, matching, tests, [*filter(None, enrolments)])
+    if of_languages := protocol.task == "language":
+        meta = replace(languages.list_meta(protocol), matching=matching)
+    key = replace(key, matching=matching, caseless_models=of_languages, meta=meta, where=protocol.where)
     if protocol.cost.data_source and key.find(SOURCE):
         own_source = f"lower({SOURCE}) = '{protocol.cost.data_source}'"
         key = replace(key, where=f"({key.where}) and {own_source}" if key.where else own_source)
     conditions = named_conditions(key, [*protocol.conditions, languages.duration_conditions(key, protocol.durations)])
     key = replace(key, parted=list(dict.fromkeys(split_column(key, str(system.split)) for system in split)))
     # NIST's keys up to 2009 hold three nominal durations, which it reports apart.
-    nominal = ["duration"] * (protocol.task == "language" and key.file.legacy and "duration" in key.file)
+    nominal = ["duration"] * (of_languages and key.file.legacy and "duration" in key.file)
     by = dict.fromkeys([*nominal, *protocol.by, *key.parted])
     breakdown = Breakdown(
         cost=protocol.cost,

@@ -9,7 +9,6 @@ import polars as pl
 from evalframe.formats.ids import gather_found
 from evalframe.formats.meta import Meta
 from evalframe.metrics.intervals import Units
-from evalframe.plan.languages import unit_of, without_languages
 
 
 def speaker_units(
@@ -54,13 +53,18 @@ def speaker_units(
     return Units(numbers["model"], numbers["test"], count), about
 
 
+def unit_of(column: str) -> pl.Expr:
+    """What is resampled, or dealt to a fold, as a whole. An utterance with no value is a unit of its own."""
+    return pl.coalesce("=" + pl.col(column).str.to_lowercase(), "#" + pl.col("utt")).alias("unit")
+
+
 def units_of_tests(
     ids: Mapping[str, pl.Series], listed: Mapping[str, pl.Series], present: Mapping[str, np.ndarray], meta: Meta
 ) -> tuple[Units, dict[str, Any]]:
     """For languages, whose models belong to no speaker. A test of no known speaker is a unit of its own."""
     speakers = meta.describe(ids["test"], "speaker")
     speakers = listed["test"].replace("", None).fill_null(speakers) if "test" in listed else speakers
-    table = pl.DataFrame({"utt": ids["test"], "speaker": without_languages(speakers, ids["model"])})
+    table = pl.DataFrame({"utt": ids["test"], "speaker": speakers})
     table = table.filter(present["test"])
     ranks = table.select(unit_of("speaker").rank("dense")).to_series().to_numpy().astype(np.int32) - 1
     count, nameless = int(ranks.max()) + 1, table["speaker"].null_count()

@@ -15,6 +15,7 @@ from evalframe.frontend.tokens import Transcripts
 from evalframe.plan import languages
 from evalframe.plan.checks import DROP_REMEDY, check_sizes, unusable_error
 from evalframe.plan.doubts import find_warnings
+from evalframe.plan.folds import deal_folds, in_folds
 from evalframe.plan.full import FullSet
 from evalframe.plan.jobs import Group, Job, Plan, TrialSet, is_grouped, training_lists
 from evalframe.plan.sources import AudioSource, Source, TranscriptSource, VectorSource
@@ -106,7 +107,7 @@ class _Reader:
                 self._once(AudioSource, protocol.audio, self.problems, self._allow_commands) if protocol.audio else None
             )
         with self.problems.caught():
-            folds = languages.deal_folds(protocol) if protocol.folds else None
+            folds = deal_folds(protocol) if protocol.folds else None
         protocol = protocol.overridden_by(system)
         sources = self._sources(name, system, protocol, manifest)
         for stage in (system.extractor, *system.transforms, system.model):
@@ -119,7 +120,8 @@ class _Reader:
             with self.problems.caught():
                 if not path and role != "enroll":
                     setting = "cohort" if role.endswith("cohort") else "background"
-                    raise InputError(f"System {name} needs a {setting} list: set protocol.{setting}.")
+                    hint = ' For languages, set task = "language".' * (setting == "background")
+                    raise InputError(f"System {name} needs a {setting} list: set protocol.{setting}.{hint}")
                 columns = _further_columns(system, role, protocol)
                 if protocol.expects_languages:
                     table = self._of_languages(role, path, columns, protocol, sets)
@@ -135,7 +137,7 @@ class _Reader:
                     table = utterances_in_parts(table, system.split, path, protocol, self.unusable)
                 elif system.split and sets:
                     table = models_in_parts(table, system.split, sets)
-                lists[role] = table if folds is None else languages.in_folds(table, folds, protocol.fold_by)
+                lists[role] = table
         for trial_set in sets:
             with self.problems.caught():
                 self._locate(sources, trial_set.trials.tests, trial_set.title)
@@ -143,7 +145,14 @@ class _Reader:
             return None
         if protocol.expects_languages and "t_cohort" in lists and lists["t_cohort"].is_empty():
             del lists["t_cohort"]
-        return Job(name, system, sources, lists, manifest, protocol, folds).within(sets)
+        job = Job(name, system, sources, lists, manifest, protocol, folds)
+        with self.problems.caught():
+            if folds is not None:
+                lists = {
+                    role: in_folds(one, folds, protocol.fold_by, job.source.recordings) for role, one in lists.items()
+                }
+            return replace(job, lists=lists).within(sets)
+        return None
 
     def _sources(
         self, name: str, system: System, protocol: Protocol, manifest: AudioSource | None
@@ -174,6 +183,8 @@ class _Reader:
         spelled = self._as_in_trials(
             enrolled, protocol.enroll, sets, "loose" if self.matching == "loose" else "caseless"
         )
+        if len(twice := spelled.filter(pl.col("enrolled").is_duplicated())["model"].sort()):
+            raise InputError(f"The trials spell a language in several ways: {some(twice.to_list())}. Choose one.")
         names = spelled["model"].fill_null(spelled["enrolled"])
         table = languages.with_classes(self._once(languages.described_list, path, meta, columns), spelled["enrolled"])
         table = table.with_columns(pl.col("model", CLASS).replace(spelled["enrolled"], names)).sort("utt")
