@@ -13,10 +13,11 @@ from evalframe.conformance import check_system
 from evalframe.experiment import load_experiment
 from evalframe.models.cosine import Cosine
 from evalframe.stage import REGISTRY, register
-from tests.protocols import command
+from tests.protocols import command, write_table
 
 SMALL = {"kind": "glds", "degree": 2}
 UBM = {"components": 8, "ubm_iterations": 2}
+TOKENS = {"kind": "gmm", "components": 64, "ubm_iterations": 2}
 SYSTEMS = {
     "glds": {},
     "warped": {"features": {"kind": "mfcc", "compensate": ["warp"]}},
@@ -43,6 +44,7 @@ SYSTEMS = {
     "ivector": {"vectors": {"kind": "ivector", "rank": 20, "iterations": 3, **UBM}, "transforms": ["whiten", "length"]},
     "xvector": {"vectors": {"kind": "xvector", "channels": 32, "epochs": 8}, "transforms": ["lda", "length"]},
 }
+PHONOTACTIC = {"prlm": {"model": {"kind": "prlm", "order": 1}}, "ngrams": {"vectors": {"kind": "ngrams", "order": 1}}}
 PAGE = (Path(__file__).parent.parent / "docs/new-systems.md").read_text()
 PLUGIN, CHECK = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
@@ -57,11 +59,21 @@ def test_a_built_in_system_conforms(bench, name):
     check_system(SYSTEMS[name], bench)
 
 
+@pytest.mark.parametrize("name", PHONOTACTIC)
+def test_a_phonotactic_system_conforms(bench, name):
+    """The tokenizer learns from languages, so it gets a list in which the background's speakers have one."""
+    rows = [(f"speaker{speaker}/session0/{take}", "simulated") for speaker in range(16, 40) for take in range(2)]
+    write_table(train := bench / "languages.tsv", "utt language", rows)
+    check_system({"tokens": TOKENS | {"train": str(train)}, **PHONOTACTIC[name]}, bench)
+
+
 def test_no_kind_of_stage_is_left_out():
-    described = (system.describe() for system in load_experiment({"systems": SYSTEMS}).systems.values())
+    systems = SYSTEMS | {name: {"tokens": TOKENS, **one} for name, one in PHONOTACTIC.items()}
+    described = (system.describe() for system in load_experiment({"systems": systems}).systems.values())
     used = {value for settings in described for key, value in settings.items() if key.endswith(".kind")}
-    stages = (stage for slot in ("features", "vectors", "transforms", "model") for stage in REGISTRY[slot].values())
-    assert {stage.kind for stage in stages if "evalframe" in stage.__module__} - used == {"file", "onnx", "fbank"}
+    slots = ("features", "tokens", "vectors", "transforms", "model")
+    kinds = {stage.kind for slot in slots for stage in REGISTRY[slot].values() if "evalframe" in stage.__module__}
+    assert kinds - used == {"file", "onnx", "fbank", "pocketsphinx"}
 
 
 @register
