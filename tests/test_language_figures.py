@@ -167,12 +167,13 @@ def test_conditions_have_the_figures_of_their_own_tests(evaluate, tmp_path, in_m
     assert found["room = lab"]["cavg_languages"] == 3
 
 
-@pytest.mark.parametrize("in_meta", [False, True])
-def test_an_unknown_duration_is_refused(evaluate, tmp_path, in_meta):
+def test_an_unknown_duration_is_named(evaluate, tmp_path):
     key = KEY.assign(seconds=KEY.seconds.mask(KEY.index == "u00007"))
-    meta = [saved(tmp_path / "meta.tsv", key[["seconds"]].dropna())] * in_meta
+    warnings = evaluate(SCORES, key, durations=[5, 20]).results["warnings"]
+    assert any(f"{SCORES.shape[1]} trials in no row of durations" in text for text in warnings)
+    meta = [saved(tmp_path / "meta.tsv", key[["seconds"]].dropna())]
     with pytest.raises(InputError, match="seconds"):
-        evaluate(SCORES, key[["language"]] if in_meta else key, meta=meta, durations=[5, 20])
+        evaluate(SCORES, key[["language"]], meta=meta, durations=[5, 20])
 
 
 def test_one_language_alone_has_an_accuracy_and_no_cavg(evaluate):

@@ -161,8 +161,7 @@ def test_lists_without_languages(saved, name, template, speakers):
     table = read_languages(saved(template, name))
     assert table.select("utt", "speaker").rows() == [(utt, own if speakers else None) for utt, own in TRUTH]
     assert table["language"].is_null().all()
-    with pytest.raises(InputError, match="12 rows with no language"):
-        open_trials(saved(template, name), False, languages=True)
+    assert "label" not in open_trials(saved(template, name), False, languages=True)
 
 
 def test_a_line_for_each_language(saved):
@@ -191,7 +190,7 @@ def test_a_data_directory(saved):
     (folder / "utt2spk.gz").write_bytes(gzip.compress(text_of("{u} s{n}", TESTS[::-1]).encode()))
     saved("{u} {d}.5", "data/utt2dur")
     assert read_languages(folder).row(4) == (5, "seg4_a", "Welsh", "s4", "10.5")
-    assert rows_of(open_trials(folder, False), "test", "speaker", "duration")[0] == ("seg0_a", "s0", "3.5")
+    assert rows_of(open_trials(folder, False), "test", "test_speaker", "duration")[0] == ("seg0_a", "s0", "3.5")
     saved("{m} {u} {label}", "data/trials")
     assert not open_trials(folder, False).of_languages
     saved(text_of(UTT2LANG, TESTS[1:]), "data/utt2lang")
@@ -274,7 +273,7 @@ def test_two_columns_are_languages_by_the_files_name_the_format_or_the_task(save
 
 def test_a_key_against_other_models(saved):
     key = open_trials(saved("utt,language,label\na,English.Indian,x\nb,wu,x\nc,WU,x\nd,cy,x\n"), False)
-    assert key.languages == {"English.Indian": 1, "cy": 1, "wu": 2}
+    assert key.languages == {"English.Indian": 1, "cy": 1, "WU": 2}
     other = key.against(["english", "Wu", "WU"])
     assert (other.models, other.model_names(), other.lines) == (["english", "Wu"], ["Wu", "english"], 8)
     assert other.identity() != key.identity()
@@ -376,8 +375,11 @@ def test_other_scores_are_no_matrix(saved, template):
 
 
 @pytest.fixture
-def run(saved, monkeypatch):
-    return lambda key, scores=SCORES: evaluate(saved(matrix_of(["segmentid", *MODELS], scores), "scores"), saved(key))
+def run(saved):
+    def of_scores_as_they_stand(key, scores=SCORES):
+        return evaluate(saved(matrix_of(["segmentid", *MODELS], scores), "scores"), saved(key), likelihoods=False)
+
+    return of_scores_as_they_stand
 
 
 @pytest.mark.parametrize("format", ["lre05", "lre07", "lre17", "matrix"])

@@ -182,10 +182,13 @@ def test_an_export_reads_back_to_the_same_figures(fuse, tmp_path, format, cost):
         assert_figures(again.figures("again"), expected, KEY)
 
 
-def test_ratios_that_were_read_as_such_leave_in_a_table_unchanged_or_with_a_warning(tmp_path, caplog):
+def test_ratios_that_were_read_as_such_leave_in_a_table_that_is_not_converted_twice(tmp_path, caplog):
     key = saved(tmp_path / "key", KEY)
     run = evalframe.eval(saved(tmp_path / "s", as_trials(ratios(EVAL[0]))), key=key, **QUIET)
     caplog.clear()
     path = evalframe.export(run, system="s", format="lre17", out=tmp_path / "again")
-    warned, again = bool(caplog.records), evalframe.eval(path, key=key, **QUIET)
-    assert warned or again.figures("again")["cavg_forms"] == pytest.approx(run.figures("s")["cavg_forms"])
+    assert "--ratios" in caplog.text
+    with pytest.raises(InputError, match="fit ratios"):
+        evalframe.eval(path, key=key, **QUIET)
+    again = evalframe.eval(path, key=key, likelihoods=False, **QUIET)
+    assert again.figures("again")["cavg_forms"] == pytest.approx(run.figures("s")["cavg_forms"])

@@ -58,7 +58,7 @@ def _warnings(name: str, system: SystemOutcome, trial_set: TrialSet) -> Iterator
     if edges := len(set(trial_set.protocol.durations)):
         timed = sum(one["trials"] for one in system.entry["conditions"][-edges - 1 :])
         if untimed := system.entry["trials"] - timed:
-            yield f"{trial_set.title} has {counted(untimed, 'trial')} of no known duration, and so in none of those rows."
+            yield f"{trial_set.title} has {counted(untimed, 'trial')} in no row of durations, for lack of one."
     if system.measured["constant"]:
         yield f"{name} gives every trial of {trial_set.mention} the same score."
     if system.entry["eer_pooled"] > REVERSED_EER:

@@ -71,6 +71,6 @@ def _finite_scores(
         names = some(name_trials(pairs, faulty[:99] + block * pairs.block_rows), len(faulty))
         raise InputError(
             f"The '{kind}' stage gave non-finite scores for: {names}. Check that no vector is zero after the "
-            "transforms, or scale the vectors or the kernel down. T-norm of a language needs the others' scores to differ."
+            "transforms, or scale the vectors or the kernel down. For T-norm, the other languages' scores must differ."
         )
     return scores
