@@ -390,7 +390,7 @@ def test_exports_read_back(run, tmp_path, format):
     else:
         assert path.read_text() == matrix_of(["segmentid", *sorted(MODELS)], SCORES[:, np.argsort(MODELS)])
     assert open_trials(path, True).of_languages
-    assert_right(evaluate(path, tmp_path / "list"))
+    assert_right(evaluate(path, tmp_path / "list", likelihoods=False))
 
 
 def test_the_conditions_of_records(run, tmp_path):
@@ -438,8 +438,8 @@ def test_ratios_leave_as_likelihoods_that_give_them_back(run, tmp_path, caplog, 
 
 def test_fusing_into_a_table(saved, tmp_path):
     paths = [saved(matrix_of(["segmentid", *MODELS]), name) for name in "ab"]
-    evalframe.fuse(paths, out=tmp_path / "out", out_format="lre17", progress=False)
-    assert_right(evaluate(tmp_path / "out", saved(LRE17)))
+    evalframe.fuse(paths, out=tmp_path / "out", out_format="lre17", likelihoods=False, progress=False)
+    assert_right(evaluate(tmp_path / "out", saved(LRE17), likelihoods=False))
 
 
 def test_a_small_eval_loads_no_heavy_library(saved):

@@ -33,3 +33,15 @@ def test_floats_sort_as_numpy_sorts_them():
     for some in (values, -np.abs(values), np.abs(values), values[:0]):
         sort_in_place(ordered := some.copy())
         np.testing.assert_array_equal(ordered, np.sort(some))
+
+
+@pytest.mark.parametrize("pattern", [np.repeat, np.tile])
+@pytest.mark.parametrize(("width", "changed"), [(1, None), (7, None), (7, 1500), (300, None), (300, -1)])
+def test_runs_and_cycles_are_numbered_like_any_other_ids(pattern, width, changed):
+    numbers = pattern(np.arange(width) % 250, 3000 // width)[:-2]
+    if changed:
+        numbers[changed] = 999
+    ids = pl.Series([f"id{number}" for number in numbers])
+    distinct, codes = factorize(ids)
+    assert distinct.gather(codes).equals(ids)
+    assert distinct.equals(factorize(ids.unique())[0])

@@ -47,8 +47,9 @@ def _of_sheet(sheet: Sheet, truth: np.ndarray) -> list[pl.DataFrame]:
     (test, model), score, size = sheet.cells, sheet.columns["score"][0], sheet.languages
     cell = sheet.columns.get("cell", np.zeros(len(score), np.int32)).astype(np.int64)
     decision = sheet.columns.get("decision", np.full(len(score), NO_DECISION, np.int8))
-    pairs, pair = np.unique(cell * (size + 1) + truth[test], return_inverse=True)
-    pair = pair * size + model
+    spoken = cell * (size + 1) + truth[test]
+    occurs = np.bincount(spoken) > 0
+    pairs, pair = np.flatnonzero(occurs), ((np.cumsum(occurs) - 1) * size)[spoken] + model
     trials = np.bincount(pair)
     used = np.flatnonzero(trials)
     flags = {name: score >= np.float64(at) for name, at in zip(ACCEPTED, THRESHOLDS, strict=True)}

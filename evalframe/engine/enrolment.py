@@ -125,9 +125,12 @@ def enroll(
 
 def _enroll_block(model: Model, table: Artifact | Selected, background: StoredBackground, targets: Targets) -> Block:
     """The targets come with their rows of the table in place of their vectors."""
-    rows, names = targets.vectors, targets.names
-    own: Any = table[rows].frames() if isinstance(table, Selected) else table.take("vectors", rows)
-    arrays = model.enroll(replace(targets, vectors=own), background.open(model))
+    rows, names, opened = targets.vectors, targets.names, background.open(model)
+    if targets.background_rows is not None:
+        own: Any = opened.vectors[targets.background_rows]
+    else:
+        own = table[rows].frames() if isinstance(table, Selected) else table.take("vectors", rows)
+    arrays = model.enroll(replace(targets, vectors=own), opened)
     per_model, other = arrays if isinstance(arrays, tuple) else (arrays, {})
     for array in model.returned_arrays("enroll", per_model).values():
         model.returned("enroll", array, len(names), *array.shape[1:])

@@ -121,7 +121,7 @@ def _run(
 ) -> tuple[Held, np.ndarray]:
     columns = part.held.read([*dimensions, *(name for name in names if name not in dimensions)])
     columns["line"] = columns["line"] + np.uint32(lines_before)
-    keys = columns["line"].astype(np.int64) if keyed_by_line else np.zeros(part.rows, np.int64)
+    keys = columns["line"] * np.int64(keyed_by_line)  # adding to np.zeros would fault each page twice
     known = None
     for name in dimensions:
         numbers, codes = _numbers(part.held, name, *dictionaries), columns.pop(name)

@@ -157,7 +157,7 @@ def _features(front_end: FrontEnd, utts: Sequence[str], recordings: Sequence[Rec
 
 
 def _read_tokens(transcripts: Transcripts, texts: Sequence[str]) -> Block:
-    return frames_block(dict(enumerate(map(transcripts.tokens, texts))), len(texts), {}, of_tokens=True)
+    return frames_block(dict(enumerate(transcripts.tokens_of_all(texts))), len(texts), {}, of_tokens=True)
 
 
 def _usable_frames(front_end: FrontEnd, samples: np.ndarray) -> np.ndarray:

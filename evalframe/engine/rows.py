@@ -20,7 +20,7 @@ from evalframe.errors import InputError, some
 from evalframe.formats.declarations import TARGET
 from evalframe.scores.contrasts import CONTRASTS, ContrastName
 
-CELLS_AT_ONCE = 1 << 16  # such matrices stay in the processor's cache
+CELLS_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)

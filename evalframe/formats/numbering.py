@@ -3,7 +3,9 @@
 Hashes only find candidates: the ids themselves are always compared.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Self
 
@@ -12,10 +14,15 @@ import polars as pl
 
 from evalframe.sorting import search_rising, sorted_with_order
 
+FEWEST_IN_A_PATTERN = 1024
+
 
 def factorize(ids: pl.Series) -> tuple[pl.Series, np.ndarray]:
     """The distinct ids, in an order that does not depend on the given one, and each id's place among them."""
     ids = ids.rechunk()
+    if pattern := _pattern(ids):
+        distinct, codes = factorize(pattern[0])
+        return distinct + "", pattern[1](codes)
     for seed in count():
         hashes, order = sorted_with_order(ids.hash(seed).to_numpy())
         new, codes = np.ones(len(ids), bool), np.empty(len(ids), np.int32)
@@ -28,6 +35,19 @@ def factorize(ids: pl.Series) -> tuple[pl.Series, np.ndarray]:
         if len(distinct) == len(ids) or distinct.gather(codes).equals(ids):
             break
     return distinct, codes
+
+
+def _pattern(ids: pl.Series) -> tuple[pl.Series, Callable[[np.ndarray], np.ndarray]] | None:
+    """A matrix that is written out has runs on one side and a cycle on the other: few ids, and what repeats them."""
+    if len(ids) < FEWEST_IN_A_PATTERN or ids.has_nulls():
+        return None
+    if 4 * ids.head(FEWEST_IN_A_PATTERN).rle_id()[-1] < FEWEST_IN_A_PATTERN:
+        starts = np.r_[0, (ids[1:] != ids[:-1]).arg_true().to_numpy() + 1]
+        return ids.gather(starts), partial(np.repeat, repeats=np.diff(starts, append=len(ids)))
+    again = ids[1 : len(ids) // 4].index_of(ids[0])
+    if again is not None and ids[(period := again + 1) + 1] == ids[1] and ids[period:].equals(ids[:-period]):
+        return ids.head(period), lambda codes: np.tile(codes, -(-len(ids) // period))[: len(ids)]
+    return None
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -56,11 +58,13 @@ class Labelled(Tokenizer):
 
     def tokens(self, text: str) -> np.ndarray:
         """The frames of an utterance's space-separated labels, as stream 0."""
-        if not (labels := text.split()):
-            return stream_frames(0, np.array([SILENCE]))
-        known = {label: self._symbol(label) for label in set(labels)}
-        symbols = np.fromiter(map(known.__getitem__, labels), np.int64, len(labels))
-        return stream_frames(0, symbols[(symbols != SILENCE) | run_starts(symbols)])
+        return next(self.tokens_of_all([text]))
+
+    def tokens_of_all(self, texts: Iterable[str]) -> Iterator[np.ndarray]:
+        symbol = cache(self._symbol)
+        for labels in map(str.split, texts):
+            symbols = np.fromiter(map(symbol, labels), np.int64, len(labels)) if labels else np.array([SILENCE])
+            yield stream_frames(0, symbols[(symbols != SILENCE) | run_starts(symbols)])
 
     def _symbol(self, label: str) -> int:
         is_silence = label.lower() in self.silence or WORD_POSITION.sub("", label).lower() in self.silence
