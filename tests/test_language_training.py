@@ -280,7 +280,7 @@ def test_folds_need_several_speakers_of_a_language_and_warn_of_unknown_ones(prot
     enroll = protocol.enroll
     assert not check(enroll).warnings
     assert "trained on its own speakers" in check(enroll[["language"]]).warnings[0]
-    with pytest.raises(InputError, match="all utterances of de fall into one fold"):
+    with pytest.raises(InputError, match="all usable utterances of de fall into one fold"):
         check(enroll.assign(speaker=enroll.speaker.mask(enroll.language == "de", "one")))
     with pytest.raises(InputError, match="fold_by"):
         check(enroll, fold_by="show")
