@@ -183,10 +183,15 @@ class System(Lists):
         return self.vectors or self.model.extractor
 
     @property
+    def tokenizers(self) -> dict[str, Tokenizer]:
+        """By their slots."""
+        return {f"tokens.{position}": stage for position, stage in enumerate(self.tokens)}
+
+    @property
     def readers(self) -> dict[str, Stage]:
         """By their slots, the stages that take audio or files from outside."""
         first = {"features": self.features.steps[0]} if self.features else {}
-        tokens = {f"tokens.{at}": one for at, one in enumerate(self.tokens) if not isinstance(one, FrameMap)}
+        tokens = {slot: one for slot, one in self.tokenizers.items() if not isinstance(one, FrameMap)}
         return {"vectors": self.vectors} if isinstance(self.vectors, VectorFiles) else {**first, **tokens}
 
     @model_validator(mode="after")
@@ -215,9 +220,7 @@ class System(Lists):
     def describe(self) -> dict[str, Any]:
         """Every stage's resolved settings, under the dotted keys that `--override` takes."""
         stages: dict[str, Stage | None] = {"features": self.features}
-        stages |= {f"tokens.{position}": stage for position, stage in enumerate(self.tokens)} | {
-            "vectors": self.vectors
-        }
+        stages |= {**self.tokenizers, "vectors": self.vectors}
         stages |= {f"transforms.{position}": stage for position, stage in enumerate(self.transforms)}
         return ({"split": self.split} if self.split else {}) | {
             f"{slot}.{key}": value

@@ -11,10 +11,11 @@ import numpy as np
 import polars as pl
 
 from evalframe.engine.artifact import Artifact, grouped
-from evalframe.engine.frames import LazyFrames, frames_block, stored_frames
+from evalframe.engine.frames import frames_block, stored_frames
 from evalframe.engine.pools import Pools, Selected, Stored, check_vectors, classes_of, shuffled_order, unusable_in
 from evalframe.engine.shapes import Engine, Recipe, working_state
 from evalframe.engine.store import Block, Grid
+from evalframe.engine.streams import in_parallel
 from evalframe.errors import InputError, UnusableUtterance
 from evalframe.experiment import System
 from evalframe.plan.jobs import describe_unusable, learnt_from
@@ -22,7 +23,6 @@ from evalframe.stage import Arrays, Batch, Extractor, FrameMap, Tokenizer, Token
 from evalframe.vectors.file import VectorFiles
 
 BATCH_BYTES = 8 << 20
-STREAMS_OF_A_TOKENIZER = 1 << 16
 
 Items = Sequence[np.ndarray] | np.ndarray
 
@@ -58,12 +58,12 @@ def extract(
         wanted[pool] = np.full(len(pools.utts[pool]), others_too)
         wanted[pool][selected.row[here]] = True
     made: dict[str, Stored] = {slot: {pool: stored[pool] for pool in wanted} for slot, stored in pools.loaded.items()}
-    tokenizers = {f"tokens.{at}": stage for at, stage in enumerate(system.tokens)}
+    tokenizers = system.tokenizers
     for slot, step in {"features": features and features.steps[1], **tokenizers}.items():
         if isinstance(step, FrameMap):
             trained = _train(engine, pools, step, made["features"], lists.get(f"{slot}.train"), None)
             made[slot] = _apply(engine, pools, step, trained, made["features"], wanted)
-    frames = _in_parallel(engine, pools, [made[slot] for slot in tokenizers]) if tokenizers else made["features"]
+    frames = in_parallel(engine, pools, [made[slot] for slot in tokenizers]) if tokenizers else made["features"]
     if not extractor:
         assert isinstance(system.model, TokenModel)
         return Extracted(frames, {}, _train(engine, pools, system.model, frames, lists.get("model.train"), None))
@@ -72,29 +72,6 @@ def extract(
         state = _train(engine, pools, stage, vectors, lists.get("vectors.train"), state)
         vectors = _apply(engine, pools, stage, state, vectors, wanted)
     return Extracted(frames, vectors, state)
-
-
-def _in_parallel(engine: Engine, pools: Pools, decoded: Sequence[Stored]) -> Stored:
-    """The streams of all tokenizers, one after another."""
-    if len(decoded) == 1:
-        return decoded[0]
-    recipes = []
-    for at in decoded[0]:
-        own = [stored[at] for stored in decoded]
-        grid = Grid("utt", own[0].rows, min(pool.block_rows for pool in own))
-        blocks = [partial(_joined_streams, own, np.arange(grid.rows)[rows]) for rows in grid.slices()]
-        recipes.append(Recipe("streams", own, grid, blocks, {"utt": pools.utts[at]}))
-    return dict(zip(decoded[0], engine.map(*recipes), strict=True))
-
-
-def _joined_streams(decoded: Sequence[Artifact], rows: np.ndarray) -> Block:
-    strings, joined = [LazyFrames({0: pool}, np.zeros_like(rows), rows) for pool in decoded], {}
-    for row in range(len(rows)):
-        if all(map(len, own := [one[row] for one in strings])):
-            joined[row] = np.concatenate(
-                [one + np.array([at * STREAMS_OF_A_TOKENIZER, 0]) for at, one in enumerate(own)]
-            )
-    return frames_block(joined, len(rows), {}, of_tokens=True)
 
 
 def _train(

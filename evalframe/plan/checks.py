@@ -113,9 +113,8 @@ def _check_list(job: Job, role: str) -> None:
 
 def _check_training(stage: Trained, table: pl.DataFrame) -> None:
     column = stage.class_column or CLASS
-    known = table[column].drop_nulls().unique().sort()
     for name in stage.chosen_classes:
-        if name.lower() not in known.str.to_lowercase():
+        if name.lower() not in (known := table[column].unique().sort()).str.to_lowercase():
             raise InputError(f"'{stage.kind}' has no utterance of '{name}' to learn from. {suggestion(name, known)}")
     table = learnt_from(stage, table)
     stage.check_training(len(table), table[column].n_unique())

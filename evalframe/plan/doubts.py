@@ -34,9 +34,11 @@ def _leaks(group: Group, job: Job) -> Iterator[str]:
     elif job.manifest:
         speakers.append(job.manifest.speakers(tests, group.sets[0].key.matching))
     evaluated = pl.concat(speakers).implode(), job.source.recordings(pl.concat([enrolment["utt"], tests])).implode()
-    for role, table in _distinct_lists(job):
-        if role == "enroll" and not job.of_languages:
+    seen: list[pl.Series] = []
+    for role, table in job.lists.items():
+        if (role == "enroll" and not job.of_languages) or any(table["utt"].equals(one) for one in seen):
             continue
+        seen.append(table["utt"])
         shared = {
             "evaluation speaker": table["speaker"].filter(table["speaker"].is_in(evaluated[0])),
             "evaluation utterance": table["utt"].filter(job.source.recordings(table["utt"]).is_in(evaluated[1])),
@@ -52,18 +54,11 @@ def _leaks(group: Group, job: Job) -> Iterator[str]:
             yield f"In {counted(count, 'trial')} a model meets its own enrolment utterance: {some(shown, count)}."
 
 
-def _distinct_lists(job: Job) -> Iterator[tuple[str, pl.DataFrame]]:
-    seen: list[pl.Series] = []
-    for role, table in job.lists.items():
-        if not any(table["utt"].equals(one) for one in seen):
-            seen.append(table["utt"])
-            yield role, table
-
-
 def _loose_folds(job: Job) -> Iterator[str]:
     column = job.protocol.fold_by
-    for role, table in _distinct_lists(job):
-        if count := table[column].null_count():
+    for role, table in job.lists.items():
+        # Another list's utterance that is also enrolled has that one's fold.
+        if count := table.filter(pl.col("fold").is_null() | (role == "enroll"))[column].null_count():
             yield (
                 f"No {column} is known for {counted(count, 'utterance')} of the {job.list_name(role)} list, so a fold "
                 f"may be trained on its own {column}s, which biases the result. Add that column, or set fold_by."

@@ -84,7 +84,7 @@ class TrialSet:
 
     @property
     def of_languages(self) -> bool:
-        return self.protocol.task == "language"
+        return self.protocol.expects_languages
 
     @property
     def files(self) -> list[TrialFile]:
@@ -132,7 +132,7 @@ def training_lists(system: System) -> dict[str, tuple[Trained, Path | None]]:
     """By the role of each list that a stage learns from: that stage, and the list if it names its own."""
     stages = {
         "features": system.features.steps[1] if system.features else None,
-        **{f"tokens.{at}": stage for at, stage in enumerate(system.tokens)},
+        **system.tokenizers,
         "vectors": system.extractor,
         **{f"transforms.{at}": stage for at, stage in enumerate(system.transforms)},
         "model": system.model,
@@ -180,7 +180,7 @@ class Job:
 
     @property
     def of_languages(self) -> bool:
-        return self.protocol.task == "language"
+        return self.protocol.expects_languages
 
     @property
     def source(self) -> "Source":

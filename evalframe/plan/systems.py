@@ -122,22 +122,7 @@ class _Reader:
                     setting = "cohort" if role.endswith("cohort") else "background"
                     hint = ' For languages, set task = "language".' * (setting == "background")
                     raise InputError(f"System {name} needs a {setting} list: set protocol.{setting}.{hint}")
-                columns = _further_columns(system, role, protocol)
-                if protocol.expects_languages:
-                    table = self._of_languages(role, path, columns, protocol, sets)
-                else:
-                    table = self._enrolment(path, sets) if role == "enroll" else self._utterances(path)
-                    table = _with_speakers(table, manifest, role, system, self.matching)
-                with self.problems.caught():
-                    self._locate(sources, table["utt"], str(path or "The trial list's models"))
-                table = table.with_columns(
-                    described(table["utt"], column, path, protocol) for column in columns if column not in table
-                )
-                if system.split and role != "enroll":
-                    table = utterances_in_parts(table, system.split, path, protocol, self.unusable)
-                elif system.split and sets:
-                    table = models_in_parts(table, system.split, sets)
-                lists[role] = table
+                lists[role] = self._list(role, path, system, protocol, sets, manifest, sources)
         for trial_set in sets:
             with self.problems.caught():
                 self._locate(sources, trial_set.trials.tests, trial_set.title)
@@ -170,8 +155,30 @@ class _Reader:
                     sources[slot] = manifest
         return sources
 
-    def _utterances(self, path: Path | None) -> pl.DataFrame:
-        return self._once(read_utterances, path, self.problems)
+    def _list(
+        self,
+        role: str,
+        path: Path | None,
+        system: System,
+        protocol: Protocol,
+        sets: list[TrialSet],
+        manifest: AudioSource | None,
+        sources: Mapping[str, Source],
+    ) -> pl.DataFrame:
+        columns = _further_columns(system, role, protocol)
+        if protocol.expects_languages:
+            table = self._of_languages(role, path, columns, protocol, sets)
+        else:
+            table = (
+                self._enrolment(path, sets) if role == "enroll" else self._once(read_utterances, path, self.problems)
+            )
+            table = _with_speakers(table, manifest, role, system, self.matching)
+        with self.problems.caught():
+            self._locate(sources, table["utt"], str(path or "The trial list's models"))
+        table = table.with_columns(described(table["utt"], one, path, protocol) for one in columns if one not in table)
+        if system.split and role != "enroll":
+            return utterances_in_parts(table, system.split, path, protocol, self.unusable)
+        return models_in_parts(table, system.split, sets) if system.split and sets else table
 
     def _of_languages(
         self, role: str, path: Path | None, columns: tuple[str, ...], protocol: Protocol, sets: list[TrialSet]
