@@ -99,7 +99,6 @@ class FileFormat(Settings):
 
 
 Rate = Annotated[float, Field(ge=0, le=1)]
-Task = Literal["speaker", "language"]
 
 
 class Protocol(Lists, FileFormat):
@@ -121,7 +120,7 @@ class Protocol(Lists, FileFormat):
     ci: bool = False
     draws: int = Field(1000, ge=100, le=100_000)
     seed: int = Field(0, ge=0)
-    task: Task | None = None  # left out, it is told from the files
+    task: Literal["speaker", "language"] | None = None  # left out, it is told from the files
     folds: int | None = Field(None, ge=2, le=20)
     fold_by: str = Field("speaker", min_length=1)
     durations: OneOrMore[Annotated[float, Field(gt=0)]] = ()
@@ -129,10 +128,6 @@ class Protocol(Lists, FileFormat):
     @property
     def expects_languages(self) -> bool:
         return self.task == "language" or (self.task is None and bool(self.folds or self.cost.cavg))
-
-    def for_task(self, task: Task) -> Self:
-        cost = self.cost.for_languages() if task == "language" else self.cost
-        return self.model_copy(update={"task": task, "cost": cost})
 
 
 class ScoreFiles(FileFormat):
@@ -348,6 +343,8 @@ def _replaced(container: Any, parts: list[str], value: Any, key: str) -> Any:
         return value
     first, *rest = parts
     if isinstance(container, list | tuple):
+        if len(container) == 1 and not first.isdecimal():
+            return [_replaced(container[0], parts, value, key)]
         if not first.isdecimal() or int(first) >= len(container):
             raise InputError(f"Override {key}: '{first}' is no position in a list of {len(container)}, from 0.")
         at = int(first)

@@ -135,7 +135,7 @@ def _write_set_files(folder: Path, outcome: SetOutcome, plots: Plots | None) -> 
 def _confusion_table(confusions: Mapping[str, Any]) -> pl.DataFrame:
     """The systems' matrices, one below another."""
     rows = [[name, language, *row] for name, one in confusions.items() for language, row in confusion_rows(one).items()]
-    columns = ["system", "language of the test", *next(iter(confusions.values()))["languages"]]
+    columns = ["name of the system", "language of the test", *next(iter(confusions.values()))["languages"]]
     return pl.DataFrame(rows, columns, orient="row", infer_schema_length=None)
 
 

@@ -82,7 +82,7 @@ class Run:
         return xarray.Dataset({one.name: (side, one.to_numpy()) for one in columns}, {side: ids.to_list()})
 
     def confusion(self, system: str, set: str | None = None) -> "xarray.DataArray":
-        """Tests by their `language` and the one `chosen` for them. Those of no model's language are "out of set"."""
+        """Tests by their `language` and the one `chosen` for them. Those of no model's language are "(out of set)"."""
         import xarray
 
         if not (confusion := self.figures(system, set)["confusion"]):

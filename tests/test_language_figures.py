@@ -59,7 +59,7 @@ def test_a_worked_example(evaluate):
     )
     assert run.figures("s")["accuracy"] == 2.5 / 4
     assert run.confusion("s").values.tolist() == [[1, 1, 0], [0, 1, 0], [0, 0.5, 0.5], [1, 0, 0]]
-    assert run.confusion("s").language.values.tolist() == ["aa", "bb", "cc", "out of set"]
+    assert run.confusion("s").language.values.tolist() == ["aa", "bb", "cc", "(out of set)"]
     assert "1 test in languages with no model" in run.results["warnings"][0]
 
 

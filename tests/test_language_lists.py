@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 import evalframe
 from evalframe import InputError
@@ -14,6 +14,7 @@ from tests.languages import (
     as_table,
     as_trials,
     assert_scores,
+    ratios,
     saved,
     scores_of,
     simulate_scores,
@@ -106,7 +107,9 @@ def test_a_table_of_probabilities_is_not_taken_for_log_likelihoods(tmp_path):
 
 def test_a_table_and_a_trial_list_are_of_speakers_unless_the_task_is_given(tmp_path):
     files = {"scores": as_table(tmp_path / "s", SCORES), "key": saved(tmp_path / "key", as_trials(SCORES, KEY))}
-    assert_scores(evalframe.eval(**files, **QUIET), "s", SCORES)
+    assert_scores(run := evalframe.eval(**files, **QUIET), "s", SCORES)
+    assert "--task language" in run.results["warnings"][0]
+    assert evalframe.eval(**files, format="lre17", **QUIET).figures("s")["ratios"]
     assert evalframe.eval(**files, task="language", **QUIET).figures("s")["ratios"]
 
 
@@ -123,3 +126,47 @@ def test_the_training_key_tells_a_fusion_its_task(tmp_path):
     scores = saved(tmp_path / "s", as_trials(SCORES))
     run = evalframe.fuse(scores, train=scores, train_key=saved(tmp_path / "key", KEY), out=tmp_path / "out")
     assert list(run.figures("fused", "eval")["learned"][0]["offsets"]) == list(SCORES)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [lambda scores: ratios(scores).round(1), lambda scores: 100 * np.exp(scores.sub(logsumexp(scores, 1), 0))],
+)
+def test_rounded_ratios_and_per_cents_are_not_taken_for_log_likelihoods(tmp_path, written):
+    with pytest.raises(InputError, match="--ratios"):
+        evalframe.eval(as_table(tmp_path / "s", written(SCORES)), key=saved(tmp_path / "key", KEY), **QUIET)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_calibration_on_separable_tests_ends_with_a_warning(tmp_path, seed):
+    is_own = KEY.language.to_numpy()[:, None] == list(SCORES)
+    scores = as_table(tmp_path / "s", 0 * SCORES + np.random.default_rng(seed).normal(7 * is_own))
+    run = evalframe.fuse(scores, key=saved(tmp_path / "key", KEY), folds=3, out=tmp_path / "out")
+    assert any("separated without error" in text for text in run.results["warnings"])
+
+
+def lre05_key(path, rows):
+    path.write_text("".join(f"{utt} {language} {dialect} c1 A 1 30 OHSU F na na\n" for utt, language, dialect in rows))
+    return path
+
+
+def test_the_dialects_of_an_lre05_key_are_targets_of_dotted_models(tmp_path):
+    rows = [(f"u{at}", "English", ("Indian", "American", "na")[at % 3]) for at in range(12)]
+    records = [
+        f"English.{model} 30 {utt} {'t 1' if model == dialect else 'f -1'}.5\n"
+        for utt, _, dialect in rows
+        for model in ("Indian", "American")
+    ]
+    (tmp_path / "s").write_text("".join(records))
+    entry = evalframe.eval(tmp_path / "s", key=lre05_key(tmp_path / "key", rows), **QUIET).figures("s")
+    assert [entry[name] for name in ("targets", "accuracy", "cavg", "cavg_form")] == [8, 1, 0, "lre07-closed"]
+
+
+def test_the_ids_of_an_lre_find_their_files_in_any_folder(protocol):
+    expected = protocol.cosines(protocol.key)
+    protocol.vectors = {f"test/30/{utt}": vector for utt, vector in protocol.vectors.items()}
+    run = protocol.run({"a": COSINE}, trials=protocol.key.rename("{}.sph".format))
+    assert_scores(run, "a", expected.rename("{}.sph".format), atol=1e-6)
+    protocol.vectors[f"test/10/{protocol.key.index[0]}"] = np.ones(10)
+    with pytest.raises(InputError, match="1 id not in"):
+        protocol.run({"a": COSINE})

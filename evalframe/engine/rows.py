@@ -109,7 +109,7 @@ class Rows:
         if (several := is_target.sum(axis=1) > 1).any():
             raise InputError(
                 f"These tests are targets of several languages: {self.names(sheet.tests[several])}. A test has one. "
-                "Select one task's trials with --where."
+                "Select one task's models, as in --where \"model in ('english', 'korean')\"."
             )
         return np.where(is_target.any(axis=1), is_target.argmax(axis=1), sheet.languages)
 

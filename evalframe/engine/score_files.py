@@ -74,6 +74,8 @@ def _join(engine: Engine, trials: StoredTrials, stored: StoredSet, key: Key, fil
             advice = _spelling_advice(
                 trials, {name: own.filter(numbers[name] < 0) for name, own in ids.items()}, missing, matching, file
             )
+            if not advice and key.file.of_languages and "duration" in key.file and not is_cut_off:
+                advice = f'If it has one duration only, select that: --where "duration = 30". {DROP_REMEDY}'
             if not advice and is_cut_off:
                 advice = f"It ends in the middle of line {last_line}. {CUT_OFF} If not, end that line."
             problems.add(

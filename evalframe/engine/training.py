@@ -84,8 +84,10 @@ def score_system(
     for job in whole.parts:
         ids, numbers = {"model": trials.models, "test": trials.tests}, {}
         if job.part or job.of_languages:
-            own = {"model": job.lists["enroll"]["model"], "test": group.tests_of(job) if job.part else ids["test"]}
-            own = {side: one.unique().sort() for side, one in own.items()}
+            enrolled = job.lists["enroll"]["model"].unique().sort()
+            own = {"model": enrolled, "test": group.tests_of(job) if job.part else ids["test"]}
+            own = {side: ids[side].filter(ids[side].is_in(own[side].implode())) for side in own}
+            own |= {"model": enrolled} if job.of_languages else {}  # those with no trial are in the cohort too
             ids, numbers = own, {side: places(ids[side], own[side]) for side in own}
         with engine.working_for(job.name, part=job.part):
             system = _System(engine, job, extracted[job.name, job.part], ids)

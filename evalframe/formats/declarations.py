@@ -12,7 +12,6 @@ LABELS = {
     **dict.fromkeys((*_NONTARGET, *_FALSE), NONTARGET),
     **dict.fromkeys(("spoof", "bad", "unscored"), LEFT_OUT),
 }
-DURATION_COLUMNS = ("duration", "speech_duration", "seconds", "dur")
 LRE07_SETS = ("closed_set", "open_set")
 NO_DECISION = -1
 DECISIONS = dict.fromkeys(("t", *_TRUE), 1) | dict.fromkeys(("f", *_FALSE), 0) | {"-": NO_DECISION}

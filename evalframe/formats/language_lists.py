@@ -138,7 +138,8 @@ def is_language_key(path: Path, lines: Sequence[str], columns: Columns | None, e
         models = written & {*SPELLINGS["model"], *SPELLINGS["model_speaker"]}
         if expected:  # spk names the model only in a list with labels
             return not models or (models == {"spk"} and written.isdisjoint(SPELLINGS["label"]))
-        return not models and "utt" in header.names and not written.isdisjoint(LANGUAGE)
+        is_of_trials = models or ("speaker" in header.names and not written.isdisjoint(SPELLINGS["label"]))
+        return not is_of_trials and "utt" in header.names and not written.isdisjoint(LANGUAGE)
     if columns or not expected:
         return not columns and bool(_lre_key(rows, None))
     separator = _separator(rows, headed=False)

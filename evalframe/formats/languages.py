@@ -132,6 +132,10 @@ class LanguageKey(TrialFile):
             raise InputError(f"The tests of {self.path} can meet 1 to {MOST_MODELS:,} models, not {len(names):,}.")
         return replace(self, models=names.to_list(), lines=self.lines // max(len(self.models), 1) * len(names))
 
+    def changed(self, change: Callable[[pl.DataFrame], pl.DataFrame]) -> Self:
+        """The key of the table after a change."""
+        return self.of(self.path, partial(_read_and_change, self.read, change), self.description, self.legacy)
+
     def of_classes(self) -> Self:
         """For speakers, in whose names neither letter case nor dots may be passed over."""
         return replace(self, exact=True).against(self.read()["language"].drop_nulls().unique().sort())
@@ -151,6 +155,10 @@ class LanguageKey(TrialFile):
 
     def model_names(self) -> list[str]:
         return sorted(self.models)
+
+
+def _read_and_change(read: Callable[[], pl.DataFrame], change: Callable[[pl.DataFrame], pl.DataFrame]) -> pl.DataFrame:
+    return change(read())
 
 
 def _as_tests(path: Path, table: pl.DataFrame, exact: bool) -> pl.DataFrame:

@@ -10,14 +10,14 @@ import numpy as np
 import polars as pl
 
 from evalframe.errors import InputError
-from evalframe.formats.declarations import DURATION_COLUMNS, SPELLINGS
+from evalframe.formats.declarations import SPELLINGS
 from evalframe.formats.files import read_text
 from evalframe.formats.recognition import NUMBER, ROWS_WEIGHED, Columns, Reading
 from evalframe.formats.tables import LINE, SEPARATORS, Dialect, as_numbers, bare_name, cells_of, checked_header
 from evalframe.formats.trials import TextFile, completed
 
 FEWEST_MODELS = 4  # to be taken for a matrix unasked: narrower lines fit other formats
-POSTERIOR_SLACK = 1e-3
+ROUNDING_SLACK = 0.05
 TESTS = (*SPELLINGS["test"], "id")
 DECIMAL = re.compile(r"[.,e]|inf", re.IGNORECASE)
 EMPTY = pl.DataFrame(schema={LINE: pl.UInt32, "model": pl.String, "test": pl.String})
@@ -98,7 +98,7 @@ def open_matrix(
             f"{path} has {width - 1} scores on each line, and needs as many different names of models. Add a header, "
             "or give --columns the names in order, or a file of them."
         )
-    if further := [name for name in models if name.lower() in DURATION_COLUMNS]:
+    if further := [name for name in models if name.lower().endswith("duration")]:
         raise InputError(f"{path} is read as a test's scores on each model, and '{further[0]}' is none. Remove it.")
     names = ["test", *(f"score {number}" for number in range(1, width))]
     dialect = Dialect(separator, names, line, first) if has_header else Dialect(separator, names)
@@ -116,11 +116,12 @@ def _doubt(rows: Sequence[Sequence[str]]) -> str | None:
     if cells.is_empty() or len(rows[0]) < 3:
         return None
     scores = as_numbers(cells).to_numpy().reshape(-1, len(rows[0]) - 1)
-    if ((scores >= 0) & (scores <= 1)).all():
-        return "its scores lie between 0 and 1. If they are probabilities, write their logarithms"
+    in_per_cent = (abs(scores.sum(axis=1) / 100 - 1) < ROUNDING_SLACK).all()
+    if (scores >= 0).all() and (in_per_cent or (scores < 1 + ROUNDING_SLACK).all()):
+        return "its scores look like probabilities. If they are, write their logarithms"
     with np.errstate(all="ignore"):
         totals = (1 / (1 + (scores.shape[1] - 1) * np.exp(-scores))).sum(axis=1)
-    return "its scores fit ratios against the other languages" if (abs(totals - 1) < POSTERIOR_SLACK).all() else None
+    return "its scores fit ratios against the other languages" if (abs(totals - 1) < ROUNDING_SLACK).all() else None
 
 
 def _listed(path: Path) -> list[str]:

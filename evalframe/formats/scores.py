@@ -11,7 +11,6 @@ import polars as pl
 from evalframe.errors import InputError, counted, some
 from evalframe.formats.declarations import FORMATS, MATRICES
 from evalframe.formats.ids import FOLDERS, recording
-from evalframe.formats.matrices import POSTERIOR_SLACK
 
 SRE_RECORDS = {name: one.columns.split() for one in FORMATS if "mcond" in one.columns for name in one.names.split()[1:]}
 # Of two layouts the later counts, which is the submission's.
@@ -19,6 +18,7 @@ LRE_RECORDS = {name: one.columns.split() for one in FORMATS if one.of_languages 
 RECORDS = SRE_RECORDS | LRE_RECORDS
 PLAIN = {"kaldi": ["model", "test", "score"], "voxsrc": ["score", "model", "test"]}
 SCORE_FORMATS = (*PLAIN, "nist", *RECORDS, *MATRICES, "parquet")
+POSTERIOR_SLACK = 1e-3
 
 
 def write_scores(stretches: Iterable[pl.DataFrame], format: str, path: Path, ratios: bool = False) -> None:

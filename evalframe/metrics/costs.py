@@ -92,10 +92,10 @@ class Cost(Settings):
             raise ValueError("give at least one p_target")
         return self
 
-    def for_languages(self) -> Self:
-        """With the prior and the form of Cavg that suit languages, where none is set."""
+    def for_languages(self, form: CavgForm) -> Self:
+        """With the prior of the LREs and this form of Cavg, where none is set."""
         prior = {} if "p_target" in self.model_fields_set else {"p_target": (P_TARGET,)}
-        return self.model_copy(update=prior | {"cavg": self.cavg or "lre17-beta1"})
+        return self.model_copy(update=prior | {"cavg": self.cavg or form})
 
     @property
     def priors(self) -> list[Prior]:

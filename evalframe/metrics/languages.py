@@ -72,4 +72,4 @@ def language_figures(counts: PairCounts, form: CavgForm) -> dict[str, Any]:
 def confusion_rows(confusion: Mapping[str, Any]) -> dict[str, list[float]]:
     """From an entry of the results, with the row of tests that are out of set if there are any."""
     rows = dict(zip(confusion["languages"], confusion["tests"], strict=True))
-    return rows | ({"out of set": confusion["out_of_set"]} if any(confusion["out_of_set"]) else {})
+    return rows | ({"(out of set)": confusion["out_of_set"]} if any(confusion["out_of_set"]) else {})

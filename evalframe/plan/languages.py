@@ -1,6 +1,6 @@
 """What the language task adds to a plan: its keys, and the languages of its lists."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -9,10 +9,9 @@ import polars as pl
 
 from evalframe.errors import InputError, counted, some
 from evalframe.experiment import Experiment, Protocol
-from evalframe.formats.declarations import DURATION_COLUMNS
 from evalframe.formats.files import member
 from evalframe.formats.ids import folded, speaks
-from evalframe.formats.languages import LanguageKey, read_languages
+from evalframe.formats.languages import LanguageKey, read_languages, read_list
 from evalframe.formats.meta import Meta
 from evalframe.formats.tables import LINE, refuse_rows
 from evalframe.formats.trials import TrialFile
@@ -20,6 +19,8 @@ from evalframe.plan.keys import Key
 from evalframe.scores.fusion import Logistic, Sum
 from evalframe.scores.normalization import SNorm
 from evalframe.stage import CLASS
+
+DURATION_COLUMNS = ("duration", "speech_duration", "seconds", "dur")
 
 
 def described_list(path: Path, meta: Meta, columns: Sequence[str] = ()) -> pl.DataFrame:
@@ -63,12 +64,16 @@ def read_enrolment(path: Path | None, meta: Meta, columns: Sequence[str] = ()) -
 def own_key(protocol: Protocol) -> LanguageKey | None:
     """The key of a set that has no trial list: its `tests`, or in folds the enrolment list."""
     if protocol.folds:
-        read = partial(read_enrolment, protocol.enroll, list_meta(protocol))
-        return LanguageKey.of(protocol.enroll or Path(), read, f"the enrolment list, in {protocol.folds} folds")
-    if protocol.trials != "all" or not protocol.tests:
+        if not protocol.enroll:
+            raise InputError("Folds are made of the enrolment list: set protocol.enroll.")
+        path, description = protocol.enroll, f"the enrolment list, in {protocol.folds} folds"
+        read = partial(read_enrolment, path, list_meta(protocol))
+    elif protocol.trials == "all" and protocol.tests:
+        path, description = protocol.tests, "the tests that every language meets"
+        read = partial(described_list, path, list_meta(protocol))
+    else:
         return None
-    read = partial(described_list, protocol.tests, list_meta(protocol))
-    return LanguageKey.of(protocol.tests, read, "the tests that every language meets")
+    return LanguageKey.of(path, read, description, read_list(path)[0].legacy)
 
 
 def with_models(
@@ -76,16 +81,22 @@ def with_models(
 ) -> LanguageKey:
     """Every test meets the enrolled languages, or else those of the score files."""
     meta = list_meta(protocol)
-    if "label" not in key:
-        key = LanguageKey.of(key.path, partial(_with_languages, key.read, meta), key.description, key.legacy)
     if experiment.trained:
         paths = [protocol.enroll] if protocol.enroll else [one.enroll for one in experiment.trained.values()]
-        return key.against(sorted({name for path in paths for name in read_enrolment(path, meta)["language"].unique()}))
-    return key.against(name for file in files for name in file.model_names())
+        models = sorted({name for path in paths for name in read_enrolment(path, meta)["language"].unique()})
+    else:
+        models = [name for file in files for name in file.model_names()]
+    if "label" not in key:
+        key = key.changed(partial(_described, meta=meta, columns=["language"]))
+    elif key.legacy and "dialect" in key and any("." in name for name in models):
+        key = key.changed(_with_dialects)
+    return key.against(models)
 
 
-def _with_languages(read: Callable[[], pl.DataFrame], meta: Meta) -> pl.DataFrame:
-    return _described(read(), meta, ["language"])
+def _with_dialects(table: pl.DataFrame) -> pl.DataFrame:
+    """LRE05's key has English and Indian where its records have English.Indian."""
+    dialect = pl.when(pl.col("dialect").str.to_lowercase() != "na").then("dialect")
+    return table.with_columns(pl.concat_str("language", dialect, separator=".", ignore_nulls=True))
 
 
 def with_classes(table: pl.DataFrame, enrolled: pl.Series) -> pl.DataFrame:

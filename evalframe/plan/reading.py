@@ -28,14 +28,16 @@ def read_plan(experiment: Experiment, noted: Problems | None = None) -> Plan:
             return read_plan(experiment.model_copy(update={"protocol": protocol}), noted)
     if not noted:
         problems.raise_if_any()
-    warnings = list(dict.fromkeys(text for one in sets for text in _warnings(one)))
+    warnings = list(dict.fromkeys(text for one in sets for text in _warnings(one, experiment)))
     return Plan(experiment, [Group([one], []) for one in sets], warnings)
 
 
-def _warnings(trial_set: TrialSet) -> Iterator[str]:
+def _warnings(trial_set: TrialSet, experiment: Experiment) -> Iterator[str]:
     cost = trial_set.protocol.cost
     for file in trial_set.files:
         yield from file.notes
+        if file.of_languages and not (trial_set.of_languages or experiment.trial_sets()[trial_set.name].task):
+            yield f"{file.path} is scored as speakers. For languages give --task language, and else --task speaker."
     if trial_set.of_languages and isinstance(trial_set.key.file, LanguageKey):
         yield from key_warnings(trial_set.key.file)
     if trial_set.key.where != trial_set.protocol.where:

@@ -1,6 +1,6 @@
 """A trial set's key and score files, recognized from their first lines."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,22 +35,24 @@ def read_set(experiment: Experiment, name: str | None, protocol: Protocol, probl
     own = next((one for one in files if not protocol.trials or _same(one.file.path, Path(protocol.trials))), None)
     split = [system for system in experiment.trained.values() if system.split]
     # A table's header is weak evidence: it decides how a key is read, and the key then decides the task.
-    of_languages = [one.file for one in files if one.file.of_languages and protocol.task is None]
-    if protocol.expects_languages or any(file.legacy for file in of_languages):
-        protocol = protocol.for_task("language")
+    hints = {entry: file for entry, file in scored_in.items() if file.of_languages and protocol.task is None}
+    is_lre = any(
+        file.legacy or "lre" in (experiment.score_files[entry].format or "").lower() for entry, file in hints.items()
+    )
+    if protocol.expects_languages or is_lre:
+        protocol = protocol.model_copy(update={"task": "language"})
     if protocol.task == "language" and (listed := languages.own_key(protocol)):
         key = Key(listed)
     elif protocol.trials == "all":
         assert protocol.tests
-        key, protocol = Key(AllPairs.of(protocol.tests)), _for_task(experiment, protocol, False)
-        return FullSet(name, protocol, *_complete(key, protocol, split), {})
+        key = Key(AllPairs.of(protocol.tests))
     elif own and not (protocol.format or protocol.columns):
         key = Key(**vars(own), has_scores=not own.only)
         scored = {
             name: replace(one, file=None) if one.file is own and not own.only else one for name, one in scored.items()
         }
     elif protocol.trials:
-        expected = protocol.task == "language" or bool(of_languages)
+        expected = protocol.task == "language" or bool(hints)
         key = Key(open_trials(protocol.trials, False, protocol.format, protocol.columns, expected), protocol.trial_by)
     else:
         problems.raise_if_any()
@@ -61,19 +63,24 @@ def read_set(experiment: Experiment, name: str | None, protocol: Protocol, probl
                 f"{one.file.path}, read as {one.file.description}, has no ids that tell its trials apart, and rows "
                 "are never paired by position. Evaluate it alone, with its own labels."
             )
-    protocol = _for_task(experiment, protocol, key.file.of_languages)
+    protocol = _for_task(experiment, protocol, key.file, scored_in.values())
     if isinstance(key.file, LanguageKey) and protocol.task == "speaker":
         key = replace(key, file=key.file.of_classes())
-    elif isinstance(key.file, LanguageKey):
-        key = replace(key, file=languages.with_models(key.file, experiment, protocol, [one.file for one in files]))
+    elif isinstance(key.file, LanguageKey) and (files or experiment.trained):
+        key = replace(key, file=languages.with_models(key.file, experiment, protocol, list(scored_in.values())))
     if protocol.task == "language":
         problems.add(*_unsure_scores(experiment, scored_in))
-    key, breakdown = _complete(key, protocol, split)
-    return TrialSet(name, protocol, key, breakdown, scored)
+    kind = FullSet if isinstance(key.file, AllPairs) else TrialSet
+    return kind(name, protocol, *_complete(key, protocol, split), scored)
 
 
-def _for_task(experiment: Experiment, protocol: Protocol, of_languages: bool) -> Protocol:
-    protocol = protocol.for_task(protocol.task or ("language" if of_languages else "speaker"))
+def _for_task(experiment: Experiment, protocol: Protocol, key: TrialFile, scores: Iterable[TrialFile]) -> Protocol:
+    """With its task settled, and for languages the cost that suits their files."""
+    task, cost = protocol.task or ("language" if key.of_languages else "speaker"), protocol.cost
+    if task == "language":
+        is_early = any(file.of_languages and file.legacy for file in (key, *scores))
+        cost = cost.for_languages("lre07-closed" if is_early else "lre17-beta1")
+    protocol = protocol.model_copy(update={"task": task, "cost": cost})
     if faults := list(languages.task_faults(experiment, protocol)):
         raise InputError(*faults)
     return protocol

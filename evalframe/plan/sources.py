@@ -14,7 +14,16 @@ from evalframe.errors import InputError, Problems, UnusableUtterance
 from evalframe.formats import audio, commands
 from evalframe.formats.embeddings.catalog import Catalog
 from evalframe.formats.embeddings.opening import open_embeddings
-from evalframe.formats.ids import CHANNELS, Matching, added_sides, gather_found, match_ids, refuse_collisions
+from evalframe.formats.ids import (
+    CHANNELS,
+    ENDING,
+    FOLDERS,
+    Matching,
+    added_sides,
+    gather_found,
+    match_ids,
+    refuse_collisions,
+)
 from evalframe.formats.kaldi_data import base_folder
 from evalframe.formats.lists import read_manifest
 from evalframe.formats.numbering import Lookup
@@ -32,10 +41,18 @@ class Source(ABC):
         self.found: dict[str, Any] = {}
         self._side_of_bare_id: dict[str, str] = {}
 
-    def locate(self, utts: pl.Series, matching: Matching) -> list[str]:
-        """Look utterances up, however either side spells them, and return those that the source does not know."""
+    def locate(self, utts: pl.Series, matching: Matching, by_name: bool = False) -> list[str]:
+        """Look utterances up, however either side spells them, and return those that the source does not know.
+
+        An id that is not found may also match `by_name` the only file so called, in any folder, as in an LRE's keys.
+        """
         refuse_collisions(self.name, self.ids, matching)
         rows = match_ids(utts, self.ids, matching)
+        if by_name and (unknown := rows < 0).any():
+            own, names = (
+                ids.str.replace(ENDING, "") for ids in (utts.filter(unknown), self.ids.str.replace(FOLDERS, ""))
+            )
+            rows[unknown] = match_ids(own, names.set(names.is_duplicated(), None), matching)
         self._keep(utts.filter(rows >= 0), rows[rows >= 0])
         return utts.filter(rows < 0).to_list()
 

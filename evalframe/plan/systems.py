@@ -125,7 +125,7 @@ class _Reader:
                 lists[role] = self._list(role, path, system, protocol, sets, manifest, sources)
         for trial_set in sets:
             with self.problems.caught():
-                self._locate(sources, trial_set.trials.tests, trial_set.title)
+                self._locate(sources, trial_set.trials.tests, trial_set.title, protocol)
         if not (len(sources) == len(system.readers) and sets and len(lists) == len(paths)):
             return None
         if protocol.expects_languages and "t_cohort" in lists and lists["t_cohort"].is_empty():
@@ -174,7 +174,7 @@ class _Reader:
             )
             table = _with_speakers(table, manifest, role, system, self.matching)
         with self.problems.caught():
-            self._locate(sources, table["utt"], str(path or "The trial list's models"))
+            self._locate(sources, table["utt"], str(path or "The trial list's models"), protocol)
         table = table.with_columns(described(table["utt"], one, path, protocol) for one in columns if one not in table)
         if system.split and role != "enroll":
             return utterances_in_parts(table, system.split, path, protocol, self.unusable)
@@ -225,9 +225,9 @@ class _Reader:
         spelled = used.filter(found >= 0).with_columns(enrolled.gather(found[found >= 0]))
         return enrolled.to_frame().join(spelled, on="enrolled", how="left")
 
-    def _locate(self, sources: Mapping[str, Source], utts: pl.Series, list_name: str) -> None:
+    def _locate(self, sources: Mapping[str, Source], utts: pl.Series, list_name: str, protocol: Protocol) -> None:
         for source in dict.fromkeys(sources.values()):
-            unknown = source.locate(utts.unique().sort(), self.matching)
+            unknown = source.locate(utts.unique().sort(), self.matching, by_name=protocol.expects_languages)
             self.unusable |= source.unusable
             if self._drop_unusable:
                 self.unusable |= dict.fromkeys(unknown, f"not in {source.name}")

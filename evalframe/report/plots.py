@@ -220,6 +220,11 @@ def _bayes_error(systems: Mapping[str, Curves]) -> Figure:
     return figure
 
 
+def _shortened(name: str) -> str:
+    """Dialects differ at the end of their names."""
+    return name if len(name) <= 20 else f"{name[:7]}\N{HORIZONTAL ELLIPSIS}{name[-12:]}"
+
+
 def _confusion(systems: Mapping[str, Any]) -> Figure:
     """A panel for each system's entry. Labels get the room they need, up to a limit past which they are left out."""
     languages = next(iter(systems.values()))["languages"]
@@ -233,8 +238,8 @@ def _confusion(systems: Mapping[str, Any]) -> Figure:
         image = axes.imshow(100 * tests / tests.sum(axis=1, keepdims=True).clip(1), cmap="Blues", vmin=0, vmax=100)
         axes.grid(False)
         if is_labelled:
-            axes.set_xticks(range(len(languages)), [one[:16] for one in languages], rotation=90, fontsize=6.5)
-            axes.set_yticks(range(len(rows)), [one[:16] for one in rows], fontsize=6.5)
+            axes.set_xticks(range(len(languages)), list(map(_shortened, languages)), rotation=90, fontsize=6.5)
+            axes.set_yticks(range(len(rows)), list(map(_shortened, rows)), fontsize=6.5)
     figure.colorbar(image, ax=figure.axes, label="Share of a language's tests (%)", shrink=0.8 / down)
     figure.draw_without_rendering()
     figure.set_layout_engine("none")

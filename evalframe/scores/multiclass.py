@@ -32,6 +32,7 @@ class Multiclass(Newton):
             own, true, share = inputs[:, used], (np.arange(len(used)), truth[used]), shares[truth[used]]
             logits = np.tensordot(weights[:systems], own, 1) + weights[systems:]
             logits[~(listed[used] & (shares > 0))] = -np.inf
+            logits -= logits.max(axis=1, keepdims=True)  # or rounding would swamp a loss near zero
             logits -= np.logaddexp.reduce(logits, axis=1, keepdims=True)
             posteriors = np.exp(logits)
             weighted = posteriors * share[:, None]
