@@ -40,6 +40,19 @@ def write_list(path, header, rows):
     Path(path).write_text("\n".join([header, *map(str, rows)]) + "\n")
 
 
+def markov_chains(random, languages, phones, spread):
+    """Transitions (language, from, to): one shared set, whose logarithms each language moves by this deviation."""
+    chains = np.exp(random.normal(size=(phones, phones)) + spread * random.normal(size=(languages, phones, phones)))
+    return chains / chains.sum(axis=2, keepdims=True)
+
+
+def markov_strings(random, chains, spoken, length):
+    bounds, strings = chains.cumsum(axis=2)[..., :-1], np.zeros((len(spoken), length), int)
+    for at in range(1, length):
+        strings[:, at] = (bounds[spoken, strings[:, at - 1]] < random.random((len(spoken), 1))).sum(axis=1)
+    return strings
+
+
 def evalframe_command(experiment, out, *options):
     return [sys.executable, "-m", "evalframe", "run", str(experiment), "--out", str(out), *options]
 

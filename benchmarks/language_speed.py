@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from common import best_of, evalframe_command, report, watching_memory, write_list
+from common import best_of, evalframe_command, markov_chains, markov_strings, report, watching_memory, write_list
 
 PEERS = [sys.executable, Path(__file__).with_name("language_peers.py")]
 LRE05 = {"languages": 7, "training": 3534, "tests": 3662}
@@ -66,11 +66,7 @@ def svms(folder, dimension=20_825):
 
 def prlm(folder, phones=40, length=300):
     ids, spoken = write_lists(folder, **LRE05)
-    chains = np.exp(random.normal(size=(phones, phones)) + 0.1 * random.normal(size=(spoken.max() + 1, phones, phones)))
-    chains = (chains / chains.sum(axis=2, keepdims=True)).cumsum(axis=2)
-    strings = np.zeros((len(ids), length), int)
-    for at in range(1, length):
-        strings[:, at] = (chains[spoken, strings[:, at - 1], :-1] < random.random((len(ids), 1))).sum(axis=1)
+    strings = markov_strings(random, markov_chains(random, LRE05["languages"], phones, 0.1), spoken, length)
     lines = (f"{utt} {' '.join(f'p{phone}' for phone in own)}" for utt, own in zip(ids, strings.tolist(), strict=True))
     (folder / "text").write_text("\n".join(lines))
     commands = runs(folder, 'tokens = { kind = "file", path = "text" }')

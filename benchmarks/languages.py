@@ -1,17 +1,20 @@
-"""Error rates of the language systems on real data.
+"""Error rates of the language systems on real data, and on simulated token strings.
 
 python benchmarks/languages.py systems FOLDER_OF_LISTS OUT
 python benchmarks/languages.py dialects FOLDER_OF_IVECTORS OUT
+python benchmarks/languages.py chains OUT
 
 The first runs protocols/language-systems.toml. The second cross-validates back ends on files DIALECT.ivec[.gz] of
-`id v1 v2 ...` lines, whose ids are `recording__start_end`.
+`id v1 v2 ...` lines, whose ids are `recording__start_end`. The third sets PRLM and the phone SVM beside the
+likelihoods of the Markov chains that made the strings.
 """
 
 import sys
 import tomllib
 from pathlib import Path
 
-from common import write_list
+import numpy as np
+from common import markov_chains, markov_strings, write_list
 
 import evalframe
 from evalframe.formats.files import read_text
@@ -60,5 +63,38 @@ def dialects(folder, out):
     print_table(evalframe.run(experiment, out=out), None)
 
 
+def chains(out, languages=7, tests=3500, phones=40):
+    out.mkdir(parents=True, exist_ok=True)
+    random = np.random.default_rng(0)
+    transitions, spoken = markov_chains(random, languages, phones, 0.2), np.arange(tests) % languages
+    strings = markov_strings(random, transitions, spoken, 100)
+    truth = np.log(transitions[:, strings[:, :-1], strings[:, 1:]]).sum(axis=2).T
+    names = " ".join(f"l{language}" for language in range(languages))
+    write_list(
+        out / "true.txt", f"segmentid {names}", (f"t{at} {' '.join(map(str, row))}" for at, row in enumerate(truth))
+    )
+    write_list(out / "key.txt", "utt language", (f"t{at} l{language}" for at, language in enumerate(spoken)))
+    tokens = {"tokens": {"kind": "file", "path": out / "text"}}
+    for each in (10, 100, 1000):
+        taught = np.arange(each * languages) % languages
+        write_list(out / "train.txt", "utt language", (f"e{at} l{language}" for at, language in enumerate(taught)))
+        roles = {"t": strings, "e": markov_strings(random, transitions, taught, 300)}
+        lines = (f"{role}{at} {' '.join(map(str, one))}" for role, own in roles.items() for at, one in enumerate(own))
+        (out / "text").write_text("\n".join(lines))
+        systems = {
+            "true-chains": {"scores": out / "true.txt"},
+            "trigram": tokens,
+            "bigram": tokens | {"model": {"kind": "prlm", "order": 2, "weight": 1}},
+            "svm": tokens | {"vectors": {"kind": "ngrams", "order": 2}},
+        }
+        experiment = {
+            "protocol": {"task": "language", "enroll": out / "train.txt", "trials": out / "key.txt"},
+            "systems": systems,
+        }
+        entries = evalframe.run(experiment, out=out, report=False, progress=False).results["systems"]
+        accuracies = ", ".join(f"{entry['name']} {100 * entry['accuracy']:.1f}%" for entry in entries)
+        print(f"Accuracy with {300 * each:,} tokens a language: {accuracies}")
+
+
 if __name__ == "__main__":
-    {"systems": systems, "dialects": dialects}[sys.argv[1]](*map(Path, sys.argv[2:]))
+    {"systems": systems, "dialects": dialects, "chains": chains}[sys.argv[1]](*map(Path, sys.argv[2:]))

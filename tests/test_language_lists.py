@@ -170,3 +170,10 @@ def test_the_ids_of_an_lre_find_their_files_in_any_folder(protocol):
     protocol.vectors[f"test/10/{protocol.key.index[0]}"] = np.ones(10)
     with pytest.raises(InputError, match="1 id not in"):
         protocol.run({"a": COSINE})
+
+
+@pytest.mark.parametrize("asked", [{"durations": [10]}, {"where": "seconds < 9.5"}, {"where": "seconds <= limit"}])
+def test_seconds_with_a_word_among_them_are_never_ordered_as_text(tmp_path, asked):
+    key = KEY.assign(seconds=["n/a", *KEY.seconds[1:]], limit=10)
+    with pytest.raises(InputError, match="holds 'n/a'"):
+        evalframe.eval(as_table(tmp_path / "s", SCORES), key=saved(tmp_path / "key", key), **asked, **QUIET)

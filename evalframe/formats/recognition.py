@@ -115,7 +115,8 @@ def _header(path: Path, lines: Sequence[str], scores: bool, columns: Columns | N
             return dialect
     if refusal and (expected or _has_words_on_top(lines)):
         option = "--columns" if scores else "--key-columns"
-        raise InputError(f"{refusal} Say which it is, as in {option} {refusal.args[1]}=NAME.")
+        hint = " A matrix has the tests' ids first, and then only numbers." * (scores and refusal.args[1] == "model")
+        raise InputError(f"{refusal} Say which it is, as in {option} {refusal.args[1]}=NAME.{hint}")
     return None
 
 

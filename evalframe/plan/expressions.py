@@ -10,6 +10,8 @@ from evalframe.errors import InputError
 from evalframe.formats.tables import LINE, as_numbers
 
 MOST_DIGIT_COLUMNS_AS_TEXT = 3
+ORDERED_PAIR = re.compile(r'(\w+)"?\s*[<>]=?\s*"?(\w+)')
+FRACTION = re.compile(r"""(?P<quoted>'[^']*'|"[^"]*")|(?<![\w.])(\d*\.\d+|\d+\.|\d+(?=e))(e[-+]?\d+)?""", re.IGNORECASE)
 
 
 def _parsed(text: str) -> pl.Expr:
@@ -44,8 +46,13 @@ def holds(text: str, columns: pl.DataFrame, texts: Mapping[str, str]) -> pl.Seri
         typed = columns.with_columns(numbers)
         if not expression.meta.is_row_separable(schema=typed.schema):  # or its value would depend on the block
             raise InputError("it looks at several trials at once, and may only look at one")
+        # Polars refuses to compare text with a whole number, but compares it with 2.5 as text.
+        typed.clear().select(_parsed(FRACTION.sub(lambda found: found["quoted"] or "1", text)))
         return typed.with_columns(expression.alias(LINE))[LINE]
 
+    for pair in ORDERED_PAIR.findall(text):
+        if {*pair} & {*numeric} and (words := {*pair} & texts.keys()):
+            raise InputError(f"it orders {min(words)}, which holds {texts[min(words)]}, against numbers")
     failure = None
     for as_text in (one for size in range(MOST_DIGIT_COLUMNS_AS_TEXT + 1) for one in combinations(numeric, size)):
         try:
@@ -57,5 +64,9 @@ def holds(text: str, columns: pl.DataFrame, texts: Mapping[str, str]) -> pl.Seri
             raise InputError("it is neither true nor false")
         return result.fill_null(False)
     causes = [f"{name} is text, since it holds {texts[name]}" for name in columns.columns if name in texts]
-    causes += [f"for one side's, write test_{name}" for name in columns.columns if "/" in texts.get(name, "")]
+    causes += [
+        f"for one side's, write test_{name}"
+        for name in columns.columns
+        if "/" in texts.get(name, "").replace("n/a", "")
+    ]
     raise InputError("; ".join([str(failure), *causes]))
