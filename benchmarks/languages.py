@@ -18,6 +18,7 @@ from common import markov_chains, markov_strings, write_list
 
 import evalframe
 from evalframe.formats.files import read_text
+from evalframe.models.working_set import MAX_TARGETS
 
 BACK_ENDS = {
     "gaussian": {"model": "gaussian"},
@@ -75,7 +76,7 @@ def chains(out, languages=7, tests=3500, phones=40):
     )
     write_list(out / "key.txt", "utt language", (f"t{at} l{language}" for at, language in enumerate(spoken)))
     tokens = {"tokens": {"kind": "file", "path": out / "text"}}
-    for each in (10, 100, 1000):
+    for each in (100, 1000, 10_000):
         taught = np.arange(each * languages) % languages
         write_list(out / "train.txt", "utt language", (f"e{at} l{language}" for at, language in enumerate(taught)))
         roles = {"t": strings, "e": markov_strings(random, transitions, taught, 300)}
@@ -85,8 +86,8 @@ def chains(out, languages=7, tests=3500, phones=40):
             "true-chains": {"scores": out / "true.txt"},
             "trigram": tokens,
             "bigram": tokens | {"model": {"kind": "prlm", "order": 2, "weight": 1}},
-            "svm": tokens | {"vectors": {"kind": "ngrams", "order": 2}},
         }
+        systems |= {"svm": tokens | {"vectors": {"kind": "ngrams", "order": 2}}} if each <= MAX_TARGETS else {}
         experiment = {
             "protocol": {"task": "language", "enroll": out / "train.txt", "trials": out / "key.txt"},
             "systems": systems,
