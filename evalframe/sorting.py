@@ -42,3 +42,10 @@ def search_rising(ordered: np.ndarray, rising: np.ndarray) -> np.ndarray:
     for start, low, high in zip(range(0, len(rising), STRETCH), bounds, bounds[1:], strict=False):
         np.add(ordered[low:high].searchsorted(rising[start : start + STRETCH]), low, out=found[start : start + STRETCH])
     return found
+
+
+def run_starts(values: np.ndarray) -> np.ndarray:
+    """Whether each value differs from the one before it."""
+    starts = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=starts[1:])
+    return starts

@@ -41,6 +41,10 @@ def read_columns(columns: Sequence[Artifact], block: int) -> np.ndarray:
     return np.stack([column.read("score", [block]) for column in columns])
 
 
+def highest_precision(columns: Sequence[Artifact]) -> type:
+    return np.result_type(*(column.dtype("score") for column in columns)).type
+
+
 def score_column(
     engine: Engine,
     kind: str,

@@ -1,6 +1,6 @@
 """The background's Gram matrix, and blocks of models trained against it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import combinations_with_replacement
 from typing import Any
@@ -117,20 +117,28 @@ def enroll(
         left_out = excluded[slice(*excluded[:, 0].searchsorted([some.start, some.stop]))] - (some.start, 0)
         own = rows[starts[some.start] : starts[some.stop]]
         shared = None if in_background is None else in_background[own]
-        targets = Targets(names[some].to_list(), own, counts[some], left_out, shared)
-        blocks.append(partial(_enroll_block, model, vectors, background, targets))
+        members_of_block = names[some], own, counts[some], left_out, shared
+        blocks.append(partial(_enroll_block, model, vectors, background, *members_of_block))
     inputs = [model, vectors, background, rows, counts, excluded, in_background]
     return engine.map(Recipe("models", inputs, grid, blocks, {"model": names}))[0]
 
 
-def _enroll_block(model: Model, table: Artifact | Selected, background: StoredBackground, targets: Targets) -> Block:
-    """The targets come with their rows of the table in place of their vectors."""
-    rows, names, opened = targets.vectors, targets.names, background.open(model)
-    if targets.background_rows is not None:
-        own: Any = opened.vectors[targets.background_rows]
+def _enroll_block(
+    model: Model,
+    table: Artifact | Selected,
+    background: StoredBackground,
+    names: pl.Series,
+    rows: np.ndarray,
+    counts: np.ndarray,
+    excluded: np.ndarray,
+    background_rows: np.ndarray | None,
+) -> Block:
+    opened = background.open(model)
+    if background_rows is not None:
+        own: Any = opened.vectors[background_rows]
     else:
         own = table[rows].frames() if isinstance(table, Selected) else table.take("vectors", rows)
-    arrays = model.enroll(replace(targets, vectors=own), opened)
+    arrays = model.enroll(Targets(names.to_list(), own, counts, excluded, background_rows), opened)
     per_model, other = arrays if isinstance(arrays, tuple) else (arrays, {})
     for array in model.returned_arrays("enroll", per_model).values():
         model.returned("enroll", array, len(names), *array.shape[1:])

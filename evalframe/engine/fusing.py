@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from evalframe.engine.artifact import Artifact
-from evalframe.engine.columns import read_columns, score_column
+from evalframe.engine.columns import highest_precision, read_columns, score_column
 from evalframe.engine.join import Keying, Runs
 from evalframe.engine.scratch import Held, Scratch, Slices, collect
 from evalframe.engine.shapes import Engine, trained_state
@@ -86,10 +86,9 @@ def _linear(weights: np.ndarray, folds: Folds | None, pairs: Artifact, scores: n
 
 
 def _column(engine: Engine, inputs: object, members: Members, fuse: Callable[..., np.ndarray]) -> Artifact:
-    single = all(column.dtype("score") == np.float32 for column in members.columns)
     make = partial(_fused, fuse, members.columns)
     return score_column(
-        engine, "fused", [inputs, members.columns], members.trials, make, np.float32 if single else np.float64
+        engine, "fused", [inputs, members.columns], members.trials, make, highest_precision(members.columns)
     )
 
 

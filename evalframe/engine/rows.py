@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from evalframe.engine.artifact import Artifact
-from evalframe.engine.columns import score_column
+from evalframe.engine.columns import highest_precision, score_column
 from evalframe.engine.join import TILE, Keying
 from evalframe.engine.shapes import Engine
 from evalframe.engine.trials import UNUSED, StoredSet, StoredTrials
@@ -127,7 +127,7 @@ def row_column(
     make: Callable[[Sheet], np.ndarray],
 ) -> Artifact:
     """A column of scores that is made row by row from others, at the highest precision among them."""
-    dtype = np.result_type(*(one.dtype("score") for one in scores)).type
+    dtype = highest_precision(scores)
     return score_column(engine, kind, [inputs, rows, scores], trials, partial(rows.of_block, scores, make), dtype)
 
 

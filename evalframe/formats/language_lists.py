@@ -10,7 +10,7 @@ from pathlib import Path
 from evalframe.errors import InputError, suggestion
 from evalframe.formats.declarations import LANGUAGE_LISTS, SPELLINGS
 from evalframe.formats.ids import SIDE, SPEAKER, UTT
-from evalframe.formats.recognition import ROW, ROWS_WEIGHED, Columns, spellings_with
+from evalframe.formats.recognition import ROW, ROWS_WEIGHED, Columns, given_names, spellings_with
 from evalframe.formats.tables import (
     HEADER_SEARCH_LINES,
     SEPARATORS,
@@ -212,12 +212,7 @@ def _require(path: Path, header: Dialect, roles: Sequence[str]) -> None:
 
 
 def _given(path: Path, lines: Sequence[str], columns: Sequence[str]) -> Dialect:
-    names = [re.sub(r"\s", "_", name.lower()) for name in columns]
-    names = ["" if name == "-" else ROLES.get(name, name) for name in names]
-    if "utt" not in names:
-        raise InputError(f"The columns given for {path} have no 'utt'.")
-    if twice := [name for name in names if name and names.count(name) > 1]:
-        raise InputError(f"The columns given for {path} have '{twice[0]}' twice.")
+    names = ["" if name == "-" else name for name in given_names(path, columns, ["utt"], ROLES)]
     if header := _header(lines, NAMES):
         return checked_header(path, lines, replace(header, names=names))
     return Dialect(_separator(_rows(lines), headed=False), names)

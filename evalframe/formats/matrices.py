@@ -110,6 +110,11 @@ def open_matrix(
     return ScoreMatrix(path, description, estimate * len(models), sample, of_languages=of_languages, **about)
 
 
+def log_posteriors(ratios: np.ndarray) -> np.ndarray:
+    """Under equal priors, from (test, language) ratios against the other languages."""
+    return -np.logaddexp(0, np.log(ratios.shape[1] - 1) - ratios)
+
+
 def _doubt(rows: Sequence[Sequence[str]]) -> str | None:
     """Ratios against the other languages stand for posteriors that add up to 1."""
     cells = pl.Series([cell for row in rows[:ROWS_WEIGHED] for cell in row[1:]], dtype=pl.String)
@@ -120,7 +125,7 @@ def _doubt(rows: Sequence[Sequence[str]]) -> str | None:
     if (scores >= 0).all() and (in_per_cent or (scores < 1 + ROUNDING_SLACK).all()):
         return "its scores look like probabilities. If they are, write their logarithms"
     with np.errstate(all="ignore"):
-        totals = (1 / (1 + (scores.shape[1] - 1) * np.exp(-scores))).sum(axis=1)
+        totals = np.exp(log_posteriors(scores)).sum(axis=1)
     return "its scores fit ratios against the other languages" if (abs(totals - 1) < ROUNDING_SLACK).all() else None
 
 

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from evalframe.sorting import search_rising, sorted_with_order
+from evalframe.sorting import run_starts, search_rising, sorted_with_order
 
 FEWEST_IN_A_PATTERN = 1024
 
@@ -25,8 +25,7 @@ def factorize(ids: pl.Series) -> tuple[pl.Series, np.ndarray]:
         return distinct + "", pattern[1](codes)
     for seed in count():
         hashes, order = sorted_with_order(ids.hash(seed).to_numpy())
-        new, codes = np.ones(len(ids), bool), np.empty(len(ids), np.int32)
-        np.not_equal(hashes[1:], hashes[:-1], out=new[1:])
+        new, codes = run_starts(hashes), np.empty(len(ids), np.int32)
         codes[order] = np.cumsum(new, dtype=np.int32) - 1
         if new.all() and (order[1:] > order[:-1]).all():
             return ids, codes

@@ -83,12 +83,18 @@ def recognize(path: Path, lines: Sequence[str], scores: bool, name: str | None, 
 
 
 def _given_format(path: Path, columns: Sequence[str], scores: bool) -> Format:
+    return Format("columns", " ".join(given_names(path, columns, ["score"] if scores else ["model", "test"], {})))
+
+
+def given_names(path: Path, columns: Sequence[str], required: Sequence[str], roles: Mapping[str, str]) -> list[str]:
+    """The columns that a user lists in order, with '-' for one to pass over. `roles` has their other names."""
     names = [re.sub(r"\s", "_", name.lower()) or "-" for name in columns]
-    if missing := [role for role in (["score"] if scores else ["model", "test"]) if role not in names]:
+    names = [roles.get(name, name) for name in names]
+    if missing := [role for role in required if role not in names]:
         raise InputError(f"The columns given for {path} have no '{missing[0]}'.")
     if twice := [name for name in names if name != "-" and names.count(name) > 1]:
         raise InputError(f"The columns given for {path} have '{twice[0]}' twice.")
-    return Format("columns", " ".join(names))
+    return names
 
 
 def _suits(format: Format, scores: bool) -> bool:

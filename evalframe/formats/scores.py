@@ -11,6 +11,7 @@ import polars as pl
 from evalframe.errors import InputError, counted, some
 from evalframe.formats.declarations import FORMATS, MATRICES
 from evalframe.formats.ids import FOLDERS, recording
+from evalframe.formats.matrices import log_posteriors
 
 SRE_RECORDS = {name: one.columns.split() for one in FORMATS if "mcond" in one.columns for name in one.names.split()[1:]}
 # Of two layouts the later counts, which is the submission's.
@@ -94,7 +95,7 @@ def _as_matrix(stretches: Iterable[pl.DataFrame]) -> pl.DataFrame:
 def _as_likelihoods(matrix: pl.DataFrame) -> pl.DataFrame:
     """The log posteriors under equal priors, which differ from log-likelihoods only by a constant for each test."""
     tests, ratios = matrix["segmentid"], matrix.drop("segmentid")
-    logs = -np.logaddexp(0, np.log(ratios.width - 1) - ratios.to_numpy().astype(np.float64))
+    logs = log_posteriors(ratios.to_numpy().astype(np.float64))
     if (astray := abs(np.exp(logs).sum(axis=1) - 1) > POSTERIOR_SLACK).any():
         logging.getLogger("evalframe").warning(
             "For %s, such as %s, no likelihoods of these %d languages give the stored ratios, so the matrix will "

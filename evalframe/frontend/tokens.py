@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from evalframe.settings import OneOrMore, UserPath
+from evalframe.sorting import run_starts
 from evalframe.stage import Tokenizer, register
 
 SILENCE_LABELS = (
@@ -31,13 +32,6 @@ SILENCE = symbol_of("")
 
 def stream_frames(stream: int, symbols: np.ndarray) -> np.ndarray:
     return np.column_stack([np.full(len(symbols), stream, np.int64), symbols])
-
-
-def run_starts(values: np.ndarray) -> np.ndarray:
-    """Whether each value differs from the one before it."""
-    starts = np.ones(len(values), bool)
-    np.not_equal(values[1:], values[:-1], out=starts[1:])
-    return starts
 
 
 class Labelled(Tokenizer):

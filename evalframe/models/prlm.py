@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field, field_validator
 
-from evalframe.frontend.tokens import run_starts
 from evalframe.models.background import Background
+from evalframe.sorting import run_starts
 from evalframe.stage import Arrays, Targets, TokenModel, register
 from evalframe.vectors.ngram_counts import Items, NgramStage, Vocabulary, find, in_groups, joined
 

@@ -188,8 +188,10 @@ class Job:
 
     def list_name(self, role: str) -> str:
         """What the user calls a role's list."""
-        if role.endswith("cohort") or training_lists(self.system).get(role, (None, None))[1]:
-            return "cohort" if role.endswith("cohort") else role
+        if role.endswith("cohort"):
+            return "cohort"
+        if training_lists(self.system).get(role, (None, None))[1]:
+            return role
         return "background" if self.protocol.background and role != "enroll" else "enroll"
 
     def own_tests(self, tests: pl.Series) -> pl.DataFrame:

@@ -99,11 +99,15 @@ def _with_dialects(table: pl.DataFrame) -> pl.DataFrame:
     return table.with_columns(pl.concat_str("language", dialect, separator=".", ignore_nulls=True))
 
 
+def _with_their_models(spoken: pl.DataFrame, models: pl.Series) -> pl.DataFrame:
+    """Each `language` with each `model` that it is a target for."""
+    return spoken.join(models.to_frame("model"), how="cross").filter(speaks(pl.col("language"), pl.col("model")))
+
+
 def with_classes(table: pl.DataFrame, enrolled: pl.Series) -> pl.DataFrame:
     """An utterance's language is the enrolled one that it speaks, if there is one, as the enrolment spells it."""
     spoken = table.select(pl.col("language").drop_nulls().unique())
-    pairs = spoken.join(enrolled.unique().alias("model").to_frame(), how="cross")
-    pairs = pairs.filter(speaks(pl.col("language"), pl.col("model"))).sort(pl.col("model").str.len_chars(), "model")
+    pairs = _with_their_models(spoken, enrolled.unique()).sort(pl.col("model").str.len_chars(), "model")
     pairs = pairs.unique("language", keep="last")
     language = pl.col("language").replace_strict(
         pairs["language"], pairs["model"], default=folded(pl.col("language")), return_dtype=pl.String
@@ -154,8 +158,7 @@ def task_faults(experiment: Experiment, protocol: Protocol) -> Iterator[str]:
 def key_warnings(key: LanguageKey) -> Iterator[str]:
     """Another spelling of a language would silently make all its tests non-targets."""
     spoken = pl.DataFrame(list(key.languages.items()), {"language": pl.String, "tests": pl.Int64}, orient="row")
-    pairs = spoken.join(pl.DataFrame({"model": key.models}), how="cross")
-    modelled = pairs.filter(speaks(pl.col("language"), pl.col("model")))
+    modelled = _with_their_models(spoken, pl.Series(key.models))
     if len(outside := spoken.join(modelled, on="language", how="anti").sort("language")):
         yield (
             f"{key.path} has {counted(int(outside['tests'].sum()), 'test')} in languages with no model, which are "

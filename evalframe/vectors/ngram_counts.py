@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from evalframe.errors import InputError
-from evalframe.frontend.tokens import run_starts
+from evalframe.sorting import run_starts
 from evalframe.stage import Arrays, Batch, UtteranceStage
 
 MAX_ORDER = 6
