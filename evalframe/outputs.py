@@ -2,30 +2,26 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 
 from evalframe.engine.artifact import Artifact
 from evalframe.engine.computed import Computed
-from evalframe.engine.outcomes import SetOutcome, SystemOutcome
+from evalframe.engine.outcomes import SetOutcome
 from evalframe.engine.shapes import Engine
 from evalframe.engine.views import named_trials, per_id_table
 from evalframe.errors import InputError
 from evalframe.formats.files import replacing
 from evalframe.formats.scores import write_figures, write_key
-from evalframe.metrics.costs import Prior
 from evalframe.metrics.hard import summarize_hard
 from evalframe.metrics.languages import confusion_rows
 from evalframe.plan.jobs import Plan
 from evalframe.results import ENTRY_DEFAULTS, INDEX_FILE, RESULTS_FILE, RUN_FORMAT, Run, open_run
 from evalframe.version import __version__
-
-if TYPE_CHECKING:
-    from evalframe.report.plots import Curves
 
 
 @dataclass(frozen=True)
@@ -88,9 +84,14 @@ def write_outputs(folder: Path, engine: Engine, plan: Plan, outcomes: Sequence[S
     earlier: list[str] = []
     with suppress(InputError):
         earlier = open_run(folder).index["files"]
-    files = [name for outcome in outcomes for name in _write_set_files(folder, outcome, plots)]
+    files = [name for outcome in outcomes for name in _write_set_files(folder, outcome)]
+    index = unsaved_run(engine, plan, outcomes).index
+    if plots:
+        from evalframe.reporting import write_report  # its libraries take a second to load
+
+        files += write_report(folder, index["results"], outcomes, plots.title, plots.formats)
     store = engine.root.relative_to(folder) if engine.root.is_relative_to(folder) else engine.root
-    index = unsaved_run(engine, plan, outcomes).index | {"store": str(store), "files": [RESULTS_FILE, *files]}
+    index |= {"store": str(store), "files": [RESULTS_FILE, *files]}
     for name, content in ((RESULTS_FILE, index["results"]), (INDEX_FILE, index)):
         with replacing(folder / name) as path:
             path.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", encoding="utf-8")
@@ -100,9 +101,9 @@ def write_outputs(folder: Path, engine: Engine, plan: Plan, outcomes: Sequence[S
     return open_run(folder)
 
 
-def _write_set_files(folder: Path, outcome: SetOutcome, plots: Plots | None) -> Iterator[str]:
+def _write_set_files(folder: Path, outcome: SetOutcome) -> Iterator[str]:
     trial_set, stored, pairs = outcome.trial_set, outcome.stored, outcome.trials.pairs
-    suffix = f"-{trial_set.name}" if trial_set.name else ""
+    suffix = trial_set.suffix
     if not trial_set.labelled:
         return
     if outcome.hard:
@@ -120,16 +121,6 @@ def _write_set_files(folder: Path, outcome: SetOutcome, plots: Plots | None) -> 
         with replacing(folder / (name := f"confusion{suffix}.tsv")) as path:
             write_figures(_confusion_table(confusions), path)
         yield name
-    if plots:
-        from evalframe.report.plots import PLOTS, save_plot
-
-        curves = {name: _curves(system) for name, system in outcome.systems.items()}
-        for kind, drawn in (dict.fromkeys(PLOTS, curves) | ({"confusion": confusions} if confusions else {})).items():
-            names = [f"{kind}{suffix}.{ending}" for ending in plots.formats]
-            with ExitStack() as stack:
-                paths = [stack.enter_context(replacing(folder / name)) for name in names]
-                save_plot(kind, drawn, ", ".join(filter(None, [plots.title, trial_set.name])), paths)
-            yield from names
 
 
 def _confusion_table(confusions: Mapping[str, Any]) -> pl.DataFrame:
@@ -137,17 +128,3 @@ def _confusion_table(confusions: Mapping[str, Any]) -> pl.DataFrame:
     rows = [[name, language, *row] for name, one in confusions.items() for language, row in confusion_rows(one).items()]
     columns = ["name of the system", "language of the test", *next(iter(confusions.values()))["languages"]]
     return pl.DataFrame(rows, columns, orient="row", infer_schema_length=None)
-
-
-def _curves(system: SystemOutcome) -> "Curves":
-    from evalframe.report.plots import Curves, OperatingPoint
-
-    points, costs = [], system.entry["costs"]
-    # The points of two tracks lie on curves of their own, and not on the pooled one.
-    for cost in costs if len({cost["track"] for cost in costs}) == 1 else ():
-        log_odds = -Prior(cost["p_target"], cost["c_miss"], cost["c_fa"]).bayes_threshold
-        points += [
-            OperatingPoint(kind, cost["p_target"], log_odds, **rates) for kind, rates in cost["points"].items() if rates
-        ]
-    arrays = {name.removeprefix("curve_"): one for name, one in system.measured.items() if name.startswith("curve_")}
-    return Curves(eer=system.entry["eer"], threshold=system.entry["threshold"], points=points, **arrays)

@@ -79,6 +79,11 @@ class TrialSet:
         return self.title[0].lower() + self.title[1:]
 
     @property
+    def suffix(self) -> str:
+        """Of the names of its files."""
+        return f"-{self.name}" if self.name else ""
+
+    @property
     def labelled(self) -> bool:
         return "label" in self.key.file
 

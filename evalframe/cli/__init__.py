@@ -1,0 +1,53 @@
+"""The command line. Results go to standard output, and progress and messages to standard error."""
+
+import gc
+import logging
+import sys
+from typing import Annotated
+
+import typer
+from typer import Option
+
+import evalframe
+from evalframe.cli import experiments, scoring
+from evalframe.cli.shared import say
+from evalframe.errors import InputError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (experiments.demo, experiments.init, experiments.check, experiments.run, experiments.export):
+    app.command()(command)
+app.command("eval")(scoring.evaluate)
+app.command()(scoring.fuse)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(evalframe.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Batch evaluation of speaker and language recognition systems, on a laptop or a cluster."""
+
+
+class _Messages(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+
+
+def main() -> None:
+    gc.set_threshold(200_000)  # the default has the collector rescan the libraries again and again as they load
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Messages())
+    logging.getLogger("evalframe").addHandler(handler)
+    logging.getLogger("evalframe").setLevel(logging.INFO)
+    try:
+        app(prog_name="evalframe")
+    except (InputError, OSError) as error:
+        say(f"Error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        gc.freeze()  # and once more at exit

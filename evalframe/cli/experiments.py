@@ -1,0 +1,107 @@
+"""The commands on experiment files and their runs."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import evalframe
+from evalframe.cli.shared import (
+    AllowCommands,
+    AsJson,
+    Cluster,
+    Memory,
+    Overrides,
+    PlotFormats,
+    Plugins,
+    Report,
+    Store,
+    Workers,
+    load_plugins,
+    parsed_overrides,
+    say,
+    show,
+)
+
+Experiment = Annotated[Path, Argument(help="The experiment file (TOML).")]
+
+
+def demo(out: Annotated[Path, Option(help="Where the corpus and the run go.")] = Path("evalframe-demo")) -> None:
+    """Run the whole pipeline on a small simulated corpus."""
+    finished = evalframe.demo(out)
+    print("Simulated speech: these figures say nothing about real recordings.\n")
+    show(finished, as_json=False)
+
+
+def init(
+    audio_dir: Annotated[Path, Argument(help="A folder of speaker/[session/]file audio.")],
+    out: Annotated[Path, Option(help="Where the lists and the experiment file go.")],
+    seed: Annotated[int, Option(min=0, help="Chooses the split of speakers.")] = 0,
+) -> None:
+    """Write a speaker-disjoint protocol and an experiment file for a folder of recordings."""
+    experiment = evalframe.init(audio_dir, out=out, seed=seed)
+    print(f"Wrote {experiment} and its lists. Next: evalframe run {shlex.quote(str(experiment))}")
+
+
+def check(
+    experiment: Experiment,
+    override: Overrides = None,
+    as_json: AsJson = False,
+    allow_commands: AllowCommands = False,
+    plugin: Plugins = None,
+) -> None:
+    """Name every problem in an experiment's inputs, and give the size of the job. Computes nothing."""
+    from evalframe.report.tables import records_text
+
+    load_plugins(plugin)
+    size = evalframe.check(experiment, overrides=parsed_overrides(override), allow_commands=allow_commands)
+    for warning in size.warnings:
+        say(f"Warning: {warning}")
+    tables = "\n\n".join(records_text(rows) for rows in (size.sets, size.systems) if rows)
+    print(json.dumps(vars(size), indent=1) if as_json else tables)
+
+
+def run(
+    experiment: Experiment,
+    out: Annotated[Path | None, Option(help="Where results go. Default: runs/<the file's name>.")] = None,
+    store: Store = None,
+    override: Overrides = None,
+    report: Report = True,
+    plot_format: PlotFormats = "png",
+    allow_commands: AllowCommands = False,
+    plugin: Plugins = None,
+    as_json: AsJson = False,
+    workers: Workers = None,
+    memory: Memory = None,
+    cluster: Cluster = None,
+) -> None:
+    """Run an experiment, reusing every stage that the store already holds."""
+    load_plugins(plugin)
+    where: dict[str, Any] = {"workers": workers, "memory": memory, "cluster": cluster}
+    where |= {"out": out, "store": store, "report": report, "plot_formats": plot_format}
+    show(
+        evalframe.run(experiment, overrides=parsed_overrides(override), allow_commands=allow_commands, **where), as_json
+    )
+
+
+def export(
+    run_dir: Annotated[Path, Argument(help="The --out folder of a finished run.")],
+    system: Annotated[str, Option(help="A system or fusion of the run.")],
+    format: Annotated[
+        str, Option(help="kaldi, voxsrc, nist, sre04 to sre10, lre05 to lre17, parquet; or libsvm for models.")
+    ],
+    out: Annotated[Path, Option(help="The file to write; for libsvm, a folder.")],
+    set: Annotated[str | None, Option(help="The trial set. Default: the list in [protocol].")] = None,
+    threshold: Annotated[float | None, Option(help="For the decisions in NIST's records.")] = None,
+    train_condition: Annotated[str | None, Option(help="For NIST's records, as in short2.")] = None,
+    test_condition: Annotated[str | None, Option(help="For NIST's records, as in short3.")] = None,
+) -> None:
+    """Write a system's scores or models in another tool's format."""
+    records: dict[str, Any] = {
+        "threshold": threshold,
+        "train_condition": train_condition,
+        "test_condition": test_condition,
+    }
+    say(f"Wrote {evalframe.export(run_dir, system=system, format=format, out=out, set=set, **records)}")

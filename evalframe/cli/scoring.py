@@ -1,0 +1,147 @@
+"""The commands on score files."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import evalframe
+from evalframe.cli.shared import AsJson, Cluster, Ids, Memory, Meta, PlotFormats, Report, Store, Workers, say, show
+from evalframe.errors import InputError
+
+Scores = Annotated[list[Path], Argument(metavar="SCORES", help="Score files, one for each system.")]
+Key = Annotated[Path | None, Option(help="The trials and their labels. Default: the first score file's.")]
+Names = Annotated[list[str] | None, Option("--name", help="A name for each system, in order.")]
+Format = Annotated[str | None, Option(metavar="NAME", help="The format, where the content leaves a doubt.")]
+Columns = Annotated[str | None, Option(metavar="LIST", help="In order (model,test,-,score) or by header (score=llr).")]
+TrialBy = Annotated[list[str] | None, Option(metavar="COLUMN", help="A further column that is part of a trial.")]
+DropUnusable = Annotated[bool, Option("--drop-unusable", help="Leave out trials that lack a finite score.")]
+Task = Annotated[str | None, Option(metavar="speaker|language", help="Default: language, if the files are an LRE's.")]
+Likelihoods = Annotated[
+    bool | None,
+    Option("--likelihoods/--ratios", help="Whether languages' scores are log-likelihoods. Default: in a table."),
+]
+CostName = Annotated[str | None, Option("--cost", metavar="NAME", help="As in sre08, sre21, voxsrc, lre07 or lre17.")]
+PTarget = Annotated[
+    list[float] | None, Option(metavar="P", help="Default: 0.01, and 0.5 for languages. Several are averaged.")
+]
+UnitCost = Annotated[float | None, Option(metavar="C", help="Default: 1.")]
+Equalize = Annotated[str | None, Option(metavar="LIST", help="Columns whose partitions weigh alike, or none.")]
+Eer = Annotated[str, Option(metavar="interpolated|hull|kaldi", help="The definition of the EER.")]
+Where = Annotated[str | None, Option(metavar="EXPRESSION", help="As in: mlang = tlang and duration > 10")]
+Intervals = Annotated[bool, Option("--ci", help="Confidence intervals and paired tests, by resampling speakers.")]
+
+
+def _cost(
+    name: str | None, p_target: list[float] | None, c_miss: float | None, c_fa: float | None, equalize: str | None
+) -> dict[str, Any]:
+    given: dict[str, Any] = {"preset": name, "p_target": p_target or None, "c_miss": c_miss, "c_fa": c_fa}
+    if equalize is not None:
+        given["equalize"] = [] if equalize.lower() == "none" else [one.strip() for one in equalize.split(",")]
+    return {setting: value for setting, value in given.items() if value is not None}
+
+
+def _systems(scores: list[Path], names: list[str] | None) -> list[Path] | dict[str, Path]:
+    if names and not len(set(names)) == len(names) == len(scores):
+        raise InputError(f"Give a different --name for each of the {len(scores)} score files.")
+    return dict(zip(names, scores, strict=True)) if names else scores
+
+
+def evaluate(
+    scores: Scores,
+    key: Key = None,
+    task: Task = None,
+    likelihoods: Likelihoods = None,
+    cost: CostName = None,
+    p_target: PTarget = None,
+    c_miss: UnitCost = None,
+    c_fa: UnitCost = None,
+    equalize: Equalize = None,
+    eer: Eer = "interpolated",
+    miss_at: Annotated[
+        list[float] | None, Option(metavar="RATE", help="The miss rate at this false-alarm rate.")
+    ] = None,
+    false_alarm_at: Annotated[list[float] | None, Option(metavar="RATE", help="The reverse.")] = None,
+    by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Figures for each of its values.")] = None,
+    durations: Annotated[str | None, Option(metavar="LIST", help="Figures between these seconds, as in 5,20.")] = None,
+    where: Where = None,
+    condition: Annotated[list[str] | None, Option(metavar="NAME=EXPRESSION", help="Or a preset, as in sre08.")] = None,
+    meta: Meta = None,
+    ci: Intervals = False,
+    draws: Annotated[int, Option(help="For --ci.")] = 1000,
+    seed: Annotated[int, Option(help="For --ci.")] = 0,
+    ids: Ids = "exact",
+    trial_by: TrialBy = None,
+    system_by: Annotated[str | None, Option(metavar="COLUMN", help="Each of its values is a system.")] = None,
+    drop_unusable: DropUnusable = False,
+    name: Names = None,
+    format: Format = None,
+    columns: Columns = None,
+    key_format: Format = None,
+    key_columns: Columns = None,
+    out: Annotated[Path | None, Option(help="Also write results, tables and plots here.")] = None,
+    store: Store = None,
+    report: Report = True,
+    plot_format: PlotFormats = "png",
+    title: Annotated[str, Option(help="Of the plots.")] = "",
+    as_json: AsJson = False,
+    workers: Workers = None,
+    memory: Memory = None,
+    cluster: Cluster = None,
+) -> None:
+    """Give the error rates and costs of score files from any toolkit."""
+    options = _passed_on(locals(), "condition", "plot_format")
+    options |= {"durations": durations.split(",")} if durations else {}
+    named = [text.partition("=") for text in condition or []]
+    conditions = [{label.strip(): expression} if equals else label for label, equals, expression in named]
+    show(evalframe.eval(**options, conditions=conditions, plot_formats=plot_format), as_json)
+
+
+def fuse(
+    scores: Scores,
+    out: Annotated[Path, Option(help="The score file to write.")],
+    key: Key = None,
+    task: Task = None,
+    likelihoods: Likelihoods = None,
+    method: Annotated[str | None, Option(metavar="sum|logistic", help="Default: logistic if it can learn.")] = None,
+    weights: Annotated[str | None, Option(metavar="LIST", help="For a sum, as in 0.7,0.3.")] = None,
+    norm: Annotated[str | None, Option(metavar="t", help="T-normalize a sum by the other languages.")] = None,
+    train: Annotated[list[Path] | None, Option(metavar="FILE", help="Each system's development scores.")] = None,
+    train_key: Annotated[Path | None, Option(help="Their key.")] = None,
+    folds: Annotated[int | None, Option(help="Learn by cross-validation over speakers instead.")] = None,
+    prior: Annotated[float | None, Option(help="Weighs the classes in learning. Default: the cost's.")] = None,
+    out_format: Annotated[str, Option(metavar="NAME", help="As for export.")] = "kaldi",
+    cost: CostName = None,
+    p_target: PTarget = None,
+    c_miss: UnitCost = None,
+    c_fa: UnitCost = None,
+    equalize: Equalize = None,
+    eer: Eer = "interpolated",
+    where: Where = None,
+    meta: Meta = None,
+    ci: Intervals = False,
+    ids: Ids = "exact",
+    trial_by: TrialBy = None,
+    drop_unusable: DropUnusable = False,
+    name: Names = None,
+    format: Format = None,
+    columns: Columns = None,
+    key_format: Format = None,
+    key_columns: Columns = None,
+    as_json: AsJson = False,
+    workers: Workers = None,
+    memory: Memory = None,
+    cluster: Cluster = None,
+) -> None:
+    """Fuse several score files, or calibrate one, and write the result."""
+    options = _passed_on(locals(), "weights")
+    show(evalframe.fuse(**options, weights=weights.split(",") if weights else None), as_json)  # type: ignore[arg-type]
+    say(f"Wrote {out}")
+
+
+def _passed_on(arguments: dict[str, Any], *handled: str) -> dict[str, Any]:
+    """The options that `eval` and `fuse` share, as their functions take them."""
+    options = {name: value for name, value in arguments.items() if name not in (*handled, "as_json")}
+    options["cost"] = _cost(*(options.pop(name) for name in ("cost", "p_target", "c_miss", "c_fa", "equalize")))
+    options["scores"] = _systems(options["scores"], options.pop("name"))
+    return {name: value for name, value in options.items() if value is not None}

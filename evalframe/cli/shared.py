@@ -1,0 +1,51 @@
+"""The options and the output that several commands have."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import evalframe
+
+Overrides = Annotated[list[str] | None, Option("--override", metavar="KEY=VALUE", help="As in glds.model.C=1.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON in place of tables.")]
+Workers = Annotated[int | None, Option(help="Threads or processes. Default: one per core.")]
+Memory = Annotated[str | None, Option(metavar="SIZE", help="Memory per worker, as in 2GB.")]
+Cluster = Annotated[
+    str | None, Option(metavar="WHERE", help="'local', a scheduler's address, or a cluster file. Default: threads.")
+]
+PlotFormats = Annotated[str, Option("--plot-format", metavar="LIST", help="Any of png, svg and pdf, with commas.")]
+AllowCommands = Annotated[bool, Option("--allow-commands", help="Run the commands of a wav.scp, without a shell.")]
+Plugins = Annotated[list[str] | None, Option("--plugin", metavar="FILE.py|MODULE", help="Defines further stages.")]
+Store = Annotated[str | None, Option(help="The folder of stored stages. Default: <out>/store.")]
+Report = Annotated[bool, Option(help="Write the report, its tables and the plots.")]
+Ids = Annotated[str, Option(metavar="exact|loose", help="loose: id1/abc/01.wav is also ID1-abc-01.")]
+Meta = Annotated[list[Path] | None, Option(metavar="FILE", help="Describes recordings, models or speakers.")]
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def parsed_overrides(texts: list[str] | None) -> dict[str, Any]:
+    from evalframe.experiment import parse_override
+
+    return dict(map(parse_override, texts or []))
+
+
+def load_plugins(plugins: list[str] | None) -> None:
+    from evalframe.plugins import load_plugin
+
+    for plugin in plugins or []:
+        load_plugin(plugin)
+
+
+def show(finished: "evalframe.Run", as_json: bool) -> None:
+    stages, files = finished.results["stages"], finished.index["files"]
+    if files:
+        say(f"Stages: {stages['computed']} computed, {stages['reused']} reused.")
+    print(json.dumps(finished.results, indent=1) if as_json else finished)
+    if files:
+        say(f"Wrote {', '.join(files)} in {finished.folder}")
