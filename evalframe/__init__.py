@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from evalframe.results import Run, open_run
     from evalframe.running import check, run
     from evalframe.simulation import demo
+    from evalframe.studying import hard
 
 __all__ = [
     "InputError",
@@ -25,6 +26,7 @@ __all__ = [
     "evaluate",
     "export",
     "fuse",
+    "hard",
     "init",
     "open_run",
     "run",
@@ -39,6 +41,7 @@ _MODULES = {
     "evaluate": "metrics.arrays",
     "export": "exporting",
     "fuse": "evaluating",
+    "hard": "studying",
     "init": "corpus",
     "open_run": "results",
     "run": "running",

@@ -22,7 +22,7 @@ from evalframe.settings import SettingsError
 File = str | Path
 Files = File | Sequence[File] | Mapping[str, File]
 FUSED = "fused"
-SETTING_PATH = re.compile(r"^(?:\w+\.)+([a-z_]+)(?:\.\d+)?:")  # protocol.cost.p_target.0 is the option p_target
+SETTING_PATH = re.compile(r"^(?:\w+\.)+([A-Za-z_]+)(?:\.\d+)?:")  # protocol.cost.p_target.0 is the option p_target
 ENDINGS = re.compile(r"(?<=.)(\.(txt|tsv|csv|scores?|parquet|h5|hdf5|table))?(\.gz)?$", re.IGNORECASE)
 
 
@@ -62,7 +62,7 @@ def eval(
                 "trials": key and readable(key),
                 "format": key_format,
                 "columns": key_columns,
-                "meta": [*map(readable, _files(meta))],
+                "meta": [*map(readable, listed_files(meta))],
                 **protocol,
             },
             "systems": [{"scores": readable(path), **reading} for path in named.values()],
@@ -104,7 +104,7 @@ def fuse(
     The result has the system "fused", on the set "eval" if there is also the set "train". Further keywords are as
     for `eval`.
     """
-    where, named, development = choose_cluster(cluster, workers, memory), _named(scores), _files(train)
+    where, named, development = choose_cluster(cluster, workers, memory), _named(scores), listed_files(train)
     learns = bool(development or train_key or folds)
     method = (method or ("logistic" if learns else "sum")).lower()
     if method == "logistic" and bool(development) == bool(folds):
@@ -119,7 +119,7 @@ def fuse(
         raise InputError("A sum needs two score files. To calibrate one, give --train or --folds.")
     if any(
         Path(out).resolve() == Path(one).resolve()
-        for one in [*named.values(), *development, *_files(meta), key, train_key]
+        for one in [*named.values(), *development, *listed_files(meta), key, train_key]
         if one
     ):
         raise InputError(f"{out} is one of the inputs. Choose another file to write.")
@@ -134,7 +134,7 @@ def fuse(
             "protocol": {
                 "format": key_format,
                 "columns": key_columns,
-                "meta": [*map(readable, _files(meta))],
+                "meta": [*map(readable, listed_files(meta))],
                 **protocol,
             }
         }
@@ -157,13 +157,13 @@ def fuse(
     return finished
 
 
-def _files(files: Files) -> list[File]:
+def listed_files(files: Files) -> list[File]:
     return [files] if isinstance(files, str | Path) else list(files.values() if isinstance(files, Mapping) else files)
 
 
 def _named(scores: Files) -> dict[str, File]:
     """A file is named by as much of the end of its path as tells it from the others."""
-    if not (files := _files(scores)):
+    if not (files := listed_files(scores)):
         raise InputError("Give at least one score file.")
     if isinstance(scores, Mapping):
         return dict(scores)

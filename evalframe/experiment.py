@@ -14,6 +14,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Val
 from evalframe.errors import InputError, Problems, suggestion
 from evalframe.formats.files import read_toml
 from evalframe.metrics.costs import Cost
+from evalframe.metrics.hard import Hard
 from evalframe.metrics.roc import EerDefinition
 from evalframe.scores.fusion import Fusion, Logistic
 from evalframe.scores.normalization import Norm
@@ -35,6 +36,7 @@ from evalframe.vectors.file import VectorFiles
 # What suits a kind of vectors, where a system leaves it out.
 DEFAULT_FEATURES = {"onnx": "fbank"}
 DEFAULT_MODELS = {"ivector": "plda", "xvector": "plda", "onnx": "cosine"}
+SHORT_FORMS = {"cost": "preset", "hard": "method"}  # what a word in place of a protocol's table stands for
 
 
 def _kind_of(stage: Any) -> str:
@@ -98,6 +100,10 @@ class FileFormat(Settings):
     columns: Annotated[tuple[str, ...] | dict[str, str] | None, BeforeValidator(_columns)] = None
 
 
+def _study(value: Any) -> Any:
+    return {"method": value} if isinstance(value, str) else {} if value is True else None if value is False else value
+
+
 Rate = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -120,6 +126,7 @@ class Protocol(Lists, FileFormat):
     ci: bool = False
     draws: int = Field(1000, ge=100, le=100_000)
     seed: int = Field(0, ge=0)
+    hard: Annotated[Hard | None, BeforeValidator(_study)] = None
     task: Literal["speaker", "language"] | None = None  # left out, it is told from the files
     folds: int | None = Field(None, ge=2, le=20)
     fold_by: str = Field("speaker", min_length=1)
@@ -351,7 +358,10 @@ def _replaced(container: Any, parts: list[str], value: Any, key: str) -> Any:
         return [*container[:at], _replaced(container[at], rest, value, key), *container[at + 1 :]]
     if not isinstance(container, Mapping):
         container = {"kind": container}
-    return {**container, first: _replaced(container.get(first, {}), rest, value, key)}
+    own = container.get(first, {})
+    if first in SHORT_FORMS and isinstance(own, str | bool):
+        own = {SHORT_FORMS[first]: own} if isinstance(own, str) else {}
+    return {**container, first: _replaced(own, rest, value, key)}
 
 
 def parse_override(text: str) -> tuple[str, Any]:

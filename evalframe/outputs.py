@@ -11,17 +11,20 @@ import polars as pl
 
 from evalframe.engine.artifact import Artifact
 from evalframe.engine.computed import Computed
+from evalframe.engine.hard_list import write_hard_list
 from evalframe.engine.outcomes import SetOutcome
 from evalframe.engine.shapes import Engine
-from evalframe.engine.views import named_trials, per_id_table
+from evalframe.engine.views import per_id_table
 from evalframe.errors import InputError
 from evalframe.formats.files import replacing
-from evalframe.formats.scores import write_figures, write_key
-from evalframe.metrics.hard import summarize_hard
+from evalframe.formats.scores import write_figures
 from evalframe.metrics.languages import confusion_rows
 from evalframe.plan.jobs import Plan
+from evalframe.reopening import record_of
 from evalframe.results import ENTRY_DEFAULTS, INDEX_FILE, RESULTS_FILE, RUN_FORMAT, Run, open_run
 from evalframe.version import __version__
+
+WRITTEN_ENDINGS = (".png", ".svg", ".pdf", ".tsv", ".html", ".csv", ".md", ".tex")
 
 
 @dataclass(frozen=True)
@@ -34,15 +37,13 @@ def unsaved_run(engine: Engine, plan: Plan, outcomes: Sequence[SetOutcome]) -> R
     """A run that holds its artifacts itself."""
     results = {
         "systems": [_system_entry(engine, outcome, name) for outcome in outcomes for name in outcome.systems],
-        "hard": [
-            {"set": outcome.trial_set.name, "systems": outcome.compared, **summarize_hard(outcome.hard), "svm": None}
-            for outcome in outcomes
-            if outcome.hard
-        ],
+        "hard": [outcome.hard.entry for outcome in outcomes if outcome.hard],
         "comparisons": [comparison for outcome in outcomes for comparison in outcome.comparisons],
         "eer_definition": outcomes[0].trial_set.protocol.eer,
         "stages": engine.stage_counts(),
-        "warnings": list(dict.fromkeys([*plan.warnings, *(text for outcome in outcomes for text in outcome.warnings)])),
+        "warnings": list(
+            dict.fromkeys([*plan.warnings, *(text for outcome in outcomes for text in _warnings(outcome))])
+        ),
         "unusable": dict(sorted(plan.unusable.items())),
         "version": __version__,
     }
@@ -73,44 +74,66 @@ def unsaved_run(engine: Engine, plan: Plan, outcomes: Sequence[SetOutcome]) -> R
     return Run(Path.cwd(), {"format": RUN_FORMAT, "files": [], "sets": sets, "results": results}, held)
 
 
+def _warnings(outcome: SetOutcome) -> list[str]:
+    return [*outcome.warnings, *(outcome.hard.warnings if outcome.hard else ())]
+
+
 def _system_entry(engine: Engine, outcome: SetOutcome, name: str) -> dict[str, Any]:
     entry = {"name": name, "set": outcome.trial_set.name, **outcome.systems[name].entry}
     entry |= {"dropped": sum(outcome.stored.left_out.values()), "cpu_seconds": engine.cpu_seconds(name)}
     return entry | {key: value for key, value in ENTRY_DEFAULTS.items() if key not in entry}
 
 
-def write_outputs(folder: Path, engine: Engine, plan: Plan, outcomes: Sequence[SetOutcome], plots: Plots | None) -> Run:
+def write_outputs(folder: Path, index: dict[str, Any], outcomes: Sequence[SetOutcome], plots: Plots | None) -> Run:
     """Write the run's files, its index last, and remove those of an earlier run that it did not replace."""
     earlier: list[str] = []
     with suppress(InputError):
         earlier = open_run(folder).index["files"]
     files = [name for outcome in outcomes for name in _write_set_files(folder, outcome)]
-    index = unsaved_run(engine, plan, outcomes).index
     if plots:
         from evalframe.reporting import write_report  # its libraries take a second to load
 
         files += write_report(folder, index["results"], outcomes, plots.title, plots.formats)
-    store = engine.root.relative_to(folder) if engine.root.is_relative_to(folder) else engine.root
-    index |= {"store": str(store), "files": [RESULTS_FILE, *files]}
+        index = index | {"title": plots.title}
+    root, noted = outcomes[0].engine.root, {one.trial_set.name: _noted(one) for one in outcomes}
+    index = index | {
+        "store": str(root.relative_to(folder) if root.is_relative_to(folder) else root),
+        "files": [RESULTS_FILE, *files],
+        "sets": [entry | noted.get(entry["name"], {}) for entry in index["sets"]],
+    }
     for name, content in ((RESULTS_FILE, index["results"]), (INDEX_FILE, index)):
         with replacing(folder / name) as path:
             path.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", encoding="utf-8")
-    for path in folder.iterdir():
-        if path.name in earlier and path.name not in index["files"] and path.suffix in (".png", ".svg", ".pdf", ".tsv"):
+    stale = {*earlier} - {*index["files"]}
+    for path in [*folder.iterdir(), *folder.glob("tables/*")]:
+        if path.relative_to(folder).as_posix() in stale and path.suffix in WRITTEN_ENDINGS:
             path.unlink()
     return open_run(folder)
 
 
+def _noted(outcome: SetOutcome) -> dict[str, Any]:
+    """What `hard` and `listen` need of a set, beside its artifacts."""
+    hard = outcome.hard
+    return record_of(outcome) | {
+        "hard_list": hard and hard.entry["list"]["file"],
+        "hard_warnings": hard.warnings if hard else [],
+    }
+
+
 def _write_set_files(folder: Path, outcome: SetOutcome) -> Iterator[str]:
-    trial_set, stored, pairs = outcome.trial_set, outcome.stored, outcome.trials.pairs
-    suffix = trial_set.suffix
+    trial_set, pairs, suffix = outcome.trial_set, outcome.trials.pairs, outcome.trial_set.suffix
     if not trial_set.labelled:
         return
-    if outcome.hard:
-        trials = named_trials(pairs, stored.labels, stored.listing, outcome.hard["common"])
-        with replacing(folder / (name := f"common-hard-trials{suffix}.tsv")) as path:
-            write_key(trials.sort("model", "test", maintain_order=True), path)
-        yield name
+    if hard := outcome.hard:
+        common = f"common-hard-trials{suffix}.tsv"
+        for name, table in {hard.entry["list"]["file"]: hard.listed, common: hard.common}.items():
+            with replacing(folder / name) as path:
+                write_hard_list(outcome, table, path, with_systems=name != common)
+            yield name
+        for kind, groups in hard.groups.items():
+            with replacing(folder / (name := f"hard-{kind}{suffix}.tsv")) as path:
+                write_figures(groups, path)
+            yield name
     for side in trial_set.breakdown.sides:
         systems = {f"{name} eer": system.artifacts[f"per_{side}"] for name, system in outcome.systems.items()}
         with replacing(folder / (name := f"per-{side}{suffix}.tsv")) as path:

@@ -113,11 +113,7 @@ def carry_out(
     warn(plan.warnings)
     folder = temporary = None
     if out:
-        folder = Path(out).expanduser().resolve()
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
+        folder = output_folder(out)
         store = store or folder / "store"
     elif not store and (where.kind != "embedded" or not _fits_in_memory(plan, where)):
         store = (temporary := tempfile.TemporaryDirectory(prefix="evalframe-")).name
@@ -129,12 +125,23 @@ def carry_out(
             warn(planned.warnings)
             executed, outcomes = execute(engine, planned)
             if folder:
-                return write_outputs(folder, engine, _noting_drops(executed), outcomes, plots)
+                return write_outputs(
+                    folder, unsaved_run(engine, _noting_drops(executed), outcomes).index, outcomes, plots
+                )
             return replace(unsaved_run(engine, executed, outcomes), temporary_store=temporary)
 
         finished = engine.repairing(work)
     warn(finished.results["warnings"])
     return finished
+
+
+def output_folder(out: str | Path) -> Path:
+    folder = Path(out).expanduser().resolve()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
+    return folder
 
 
 def _lines(plan: Plan) -> int:

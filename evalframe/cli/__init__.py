@@ -17,6 +17,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 for command in (experiments.demo, experiments.init, experiments.check, experiments.run, experiments.export):
     app.command()(command)
 app.command("eval")(scoring.evaluate)
+app.command()(scoring.hard)
 app.command()(scoring.fuse)
 
 

@@ -1,5 +1,6 @@
 """The commands on score files."""
 
+from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -79,22 +80,58 @@ def evaluate(
     columns: Columns = None,
     key_format: Format = None,
     key_columns: Columns = None,
-    out: Annotated[Path | None, Option(help="Also write results, tables and plots here.")] = None,
+    out: Annotated[Path | None, Option(help="Also write results, the report and its tables here.")] = None,
     store: Store = None,
     report: Report = True,
     plot_format: PlotFormats = "png",
-    title: Annotated[str, Option(help="Of the plots.")] = "",
+    title: Annotated[str, Option(help="Of the report and the plots.")] = "",
     as_json: AsJson = False,
     workers: Workers = None,
     memory: Memory = None,
     cluster: Cluster = None,
 ) -> None:
     """Give the error rates and costs of score files from any toolkit."""
-    options = _passed_on(locals(), "condition", "plot_format")
-    options |= {"durations": durations.split(",")} if durations else {}
-    named = [text.partition("=") for text in condition or []]
-    conditions = [{label.strip(): expression} if equals else label for label, equals, expression in named]
-    show(evalframe.eval(**options, conditions=conditions, plot_formats=plot_format), as_json)
+    show(evalframe.eval(**_as_keywords(locals())), as_json)
+
+
+def hard(
+    scores: Annotated[list[Path], Argument(metavar="SCORES", help="Score files, or the folder of a finished run.")],
+    method: Annotated[str | None, Option(metavar="threshold|svm", help="Default: threshold.")] = None,
+    system: Annotated[list[str] | None, Option(metavar="NAME", help="Takes part. Default: all but fusions.")] = None,
+    at: Annotated[str | None, Option(metavar="eer|min_dcf|act_dcf", help="The thresholds. Default: eer.")] = None,
+    at_least: Annotated[int | None, Option(metavar="K", help="List trials hard for K systems. Default: all.")] = None,
+    c: Annotated[float | None, Option("--C", "-C", help="The SVM's cost of an error. Default: 1.")] = None,
+    balanced: Annotated[bool | None, Option(help="Whether the SVM weighs the classes equally. Default: yes.")] = None,
+    tolerance: Annotated[float | None, Option(help="The SVM's relative duality gap. Default: 1e-6.")] = None,
+    select: Annotated[str | None, Option(metavar="misclassified|support", help="The SVM's hard trials.")] = None,
+    ratios: Annotated[str | None, Option(metavar="LIST", help="Non-targets per target, as in 1,10,100.")] = None,
+    **of_eval: Any,
+) -> None:
+    """Find the trials that systems get wrong together, and what they have in common."""
+    study: dict[str, Any] = {"method": method, "systems": system, "at": at, "at_least": at_least, "C": c}
+    study |= {"balanced": balanced, "tolerance": tolerance, "select": select, "ratios": ratios and ratios.split(",")}
+    show(evalframe.hard(**_as_keywords(of_eval | {"scores": scores}), **study), of_eval["as_json"])
+
+
+EVAL_OPTIONS = dict([*signature(evaluate).parameters.items()][1:])
+hard.__signature__ = Signature([*[*signature(hard).parameters.values()][:-1], *EVAL_OPTIONS.values()])  # type: ignore[attr-defined]
+
+
+def _as_keywords(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The options of `eval` that were given, as its function takes them."""
+    options = _passed_on(arguments)
+    options = {
+        name: one for name, one in options.items() if name not in EVAL_OPTIONS or one != EVAL_OPTIONS[name].default
+    }
+    if durations := options.pop("durations", None):
+        options["durations"] = durations.split(",")
+    if "plot_format" in options:
+        options["plot_formats"] = options.pop("plot_format")
+    if named := [text.partition("=") for text in options.pop("condition", [])]:
+        options["conditions"] = [
+            {label.strip(): expression} if equals else label for label, equals, expression in named
+        ]
+    return options
 
 
 def fuse(
@@ -142,6 +179,6 @@ def fuse(
 def _passed_on(arguments: dict[str, Any], *handled: str) -> dict[str, Any]:
     """The options that `eval` and `fuse` share, as their functions take them."""
     options = {name: value for name, value in arguments.items() if name not in (*handled, "as_json")}
-    options["cost"] = _cost(*(options.pop(name) for name in ("cost", "p_target", "c_miss", "c_fa", "equalize")))
+    options["cost"] = _cost(*(options.pop(name) for name in ("cost", "p_target", "c_miss", "c_fa", "equalize"))) or None
     options["scores"] = _systems(options["scores"], options.pop("name"))
     return {name: value for name, value in options.items() if value is not None}

@@ -8,12 +8,11 @@ import numpy as np
 
 from evalframe.engine.artifact import Artifact
 from evalframe.engine.columns import Columns
-from evalframe.engine.hard import find_hard
-from evalframe.engine.matrix import MatrixSet
 from evalframe.engine.measuring import measure
 from evalframe.engine.outcomes import SetOutcome, SystemOutcome
 from evalframe.engine.resampling import Bootstrap, resample
 from evalframe.engine.shapes import Engine
+from evalframe.engine.study import study_hard
 from evalframe.errors import InputError, counted, some
 from evalframe.formats.languages import LanguageKey
 from evalframe.metrics.figures import GROUPED_FIGURES, unmeasured
@@ -21,7 +20,6 @@ from evalframe.metrics.intervals import LEVEL, RESAMPLED, compare, corrected_int
 from evalframe.plan.jobs import TrialSet
 
 FEW_UNITS = 30
-MOST_LISTED_OF_A_MATRIX = 2_000_000  # one process names them, and a full matrix can have a hundred times as many
 REVERSED_EER = 0.6
 
 
@@ -38,14 +36,7 @@ def assess(engine: Engine, outcome: SetOutcome) -> None:
             key: one for key, one in system.measured.items() if isinstance(one, Artifact)
         }
         outcome.warnings += _warnings(name, system, trial_set)
-    if trial_set.labelled and len(outcome.compared) > 1:
-        systems = [outcome.systems[name] for name in outcome.compared]
-        thresholds = np.concatenate([system.measured["exact_threshold"] for system in systems])
-        columns = [system.artifacts["scores"] for system in systems]
-        most_listed = MOST_LISTED_OF_A_MATRIX if isinstance(stored, MatrixSet) else None
-        outcome.hard = find_hard(engine, columns, stored.labels, thresholds, most_listed)
-        if (listed := len(outcome.hard["common"])) < outcome.hard["common_count"][0]:
-            outcome.warnings.append(f"Only the first {listed:,} common hard trials of {trial_set.mention} are listed.")
+    outcome.hard = study_hard(outcome)
     if trial_set.labelled and trial_set.protocol.ci:
         _add_intervals(engine, outcome)
 

@@ -22,7 +22,7 @@ class Computed(Artifact):
     @property
     def manifest(self) -> dict[str, Any]:
         arrays = {name: {"shape": [self.grid.block_rows], "dtype": one} for name, (one, _) in self.columns.items()}
-        return {**vars(self.grid), "blocks": [{"arrays": arrays}] * (self.grid.rows // self.grid.block_rows)}
+        return {**vars(self.grid), "blocks": [{"arrays": arrays}] * -(-self.grid.rows // self.grid.block_rows)}
 
     @property
     def id_names(self) -> list[str]:

@@ -1,35 +1,138 @@
-"""Hard trials, as a reduction over blocks of scores."""
+"""Finding hard trials, by reductions over blocks of scores. The trials themselves go to the store, as tables."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from evalframe.engine.artifact import Artifact
-from evalframe.engine.columns import read_columns
-from evalframe.engine.shapes import Engine
-from evalframe.engine.trials import used
+from evalframe.engine.scratch import PIECE_ROWS, Held, Scratch, Slices, collect, regrouped
+from evalframe.engine.shapes import Engine, Facts, Recipe
+from evalframe.engine.store import Block, Grid
+from evalframe.engine.trials import StoredSet, used
 from evalframe.formats.declarations import TARGET
-from evalframe.metrics.hard import count_hard
+from evalframe.metrics.hard import Hard, Thresholds, count_hard, depths, hardest
+from evalframe.metrics.hard_svm import Separator, train_svm
+from evalframe.plan.full import SIDES
 from evalframe.stage import Arrays, added
 
-
-def find_hard(
-    engine: Engine, columns: Sequence[Artifact], labels: Artifact, thresholds: np.ndarray, most_listed: int | None
-) -> Arrays:
-    """The counts of `count_hard`, with `common` as places among the stored trials: the first so many, or all."""
-    parts = [partial(_hard, columns, labels, thresholds, block) for block in range(labels.block_count)]
-    inputs = [columns, labels, thresholds, most_listed]
-    return engine.reduce("hard-trials", inputs, parts, partial(_merge, most_listed)).arrays()
+VERSION = 1
+HARDEST_PREFIX = "hardest_"
 
 
-def _merge(most_listed: int | None, first: Arrays, second: Arrays) -> Arrays:
-    both = added(first, second, joined=["common"])
-    return both | {"common": both["common"][:most_listed]}
+@dataclass(frozen=True)
+class Search:
+    """The listed trials are those that the `svm` selects, or else those hard for `at_least` so many systems.
+
+    Only the list of a study keeps its trials' pairs, labels and scores. Any other may be cut at `most_kept`.
+    """
+
+    columns: Sequence[Artifact]
+    pairs: Artifact
+    labels: Artifact
+    thresholds: Thresholds
+    at_least: int
+    svm: Separator | None
+    select: str
+    for_study: bool
+    most_kept: int | None
+
+    @property
+    def lists_the_common(self) -> bool:
+        return not self.svm and self.at_least == len(self.columns)
 
 
-def _hard(columns: Sequence[Artifact], labels: Artifact, thresholds: np.ndarray, block: int) -> Arrays:
-    label = labels.read("label", [block])
-    rows = used(label)
-    counts = count_hard(read_columns(columns, block)[:, rows], label[rows] == TARGET, thresholds)
-    return counts | {"common": np.arange(len(label))[rows][counts["common"]] + block * labels.block_rows}
+def separate(engine: Engine, columns: Sequence[Artifact], stored: StoredSet, hard: Hard) -> Separator:
+    def over_blocks(of_block: Callable[..., Arrays], merge: Callable[[Arrays, Arrays], Arrays]) -> Arrays:
+        parts = [partial(_of_trials, of_block, columns, stored.labels, at) for at in range(stored.labels.block_count)]
+        return engine.fold("hard-svm", parts, merge)
+
+    settings = (stored.trials - stored.targets, stored.targets), hard.C, hard.balanced, hard.tolerance
+    inputs = [VERSION, columns, stored.labels, settings]
+    return Separator(**engine.remembered("hard-svm", inputs, lambda: asdict(train_svm(over_blocks, *settings))))
+
+
+def _of_trials(of_block: Callable[..., Arrays], columns: Sequence[Artifact], labels: Artifact, block: int) -> Arrays:
+    rows = used(label := labels.read("label", [block]))
+    return of_block([column.read("score", [block])[rows] for column in columns], label[rows] == TARGET, block)
+
+
+def find_hard(engine: Engine, search: Search, cells: int) -> Facts:
+    """The counts of `count_hard`, the hardest trials, and the tables `listed` and `common`, if they have rows.
+
+    Of the list, `by_cell` counts the trials (class, cell), `inside` the common ones, and `lengths` each block's.
+    """
+    return engine.remembered("hard-trials", [VERSION, search], partial(_find, engine, search, cells))
+
+
+def _find(engine: Engine, search: Search, cells: int) -> Facts:
+    with engine.scratch() as scratch:
+        parts = [partial(_of_block, scratch, search, cells, block) for block in range(search.labels.block_count)]
+        counts, deepest, held = engine.fold("hard-trials", parts, _merged)
+
+        def table(name: str, lengths: np.ndarray) -> Artifact | None:
+            if not (rows := int(lengths.sum())):
+                return None
+            grid = Grid.even("trial", min(rows, search.most_kept or rows), PIECE_ROWS)
+            blocks = [partial(_table_block, piece) for piece in regrouped([one[name] for one in held], lengths, grid)]
+            return engine.map(Recipe("hard-list", [VERSION, search, name], grid, blocks), here=len(blocks) == 1)[0]
+
+        listed, common_lengths = table("listed", counts["lengths"]), counts.pop("common_lengths")
+        common = listed if search.lists_the_common else table("common", common_lengths)
+    return counts | {HARDEST_PREFIX + name: one for name, one in deepest.items()} | {"listed": listed, "common": common}
+
+
+Found = tuple[Arrays, Arrays, list[dict[str, Held]]]
+
+
+def _of_block(scratch: Scratch, search: Search, cells: int, block: int) -> Found:
+    labels, scores = search.labels.arrays([block]), [column.read("score", [block]) for column in search.columns]
+    label, first = labels["label"], block * search.labels.block_rows
+    systems, counts = count_hard(scores, label, search.thresholds)
+    if search.svm:
+        choose, rows = search.svm.supporting if search.select == "support" else search.svm.misclassified, used(label)
+        rows = np.arange(len(label))[rows][choose([one[rows] for one in scores], label[rows] == TARGET)]
+    else:
+        rows = np.flatnonzero(systems >= search.at_least)
+    scores, labels = [one[rows] for one in scores], {name: one[rows] for name, one in labels.items()}
+    listed: Arrays = {"place": rows + first, "systems": systems[rows]}
+    deepest = hardest(
+        listed | {"depth": depths(scores, labels["label"], search.thresholds), "row": np.arange(len(rows))}
+    )
+    chosen = deepest.pop("row")
+    deepest["scores"] = np.array([one[chosen] for one in scores], np.float64).T
+    if search.for_study:
+        listed |= {side: search.pairs.read(side, [block])[rows] for side in SIDES}
+        listed |= labels | {score_name(at): one for at, one in enumerate(scores)}
+    held = {"listed": scratch.hold(listed)}
+    if not search.lists_the_common:
+        held["common"] = scratch.hold({"place": np.flatnonzero(systems == len(scores)) + first})
+    slots = labels["label"] * np.intp(cells) + labels.get("cell", 0)
+    counts |= {
+        "by_cell": np.bincount(slots, minlength=2 * cells).reshape(2, cells),
+        "inside": np.array([np.count_nonzero(listed["systems"] == len(scores))]),
+        "lengths": np.array([len(rows)]),
+        "common_lengths": counts["exactly"][:, -1:].sum(axis=0),
+    }
+    return counts, deepest, [held]
+
+
+def _merged(first: Found, second: Found) -> Found:
+    counts = added(first[0], second[0], joined=("lengths", "common_lengths"))
+    return counts, hardest(added(first[1], second[1], joined=first[1].keys())), first[2] + second[2]
+
+
+def _table_block(piece: Slices) -> Block:
+    return Block(collect(piece, list(piece[0][0].content)))
+
+
+def score_name(system: int) -> str:
+    """Of a column of a study's list."""
+    return f"score_{system}"
+
+
+def hardest_found(found: Facts) -> dict[str, Any]:
+    """Their `place`, `systems`, `depth` and `scores`."""
+    return {name.removeprefix(HARDEST_PREFIX): one for name, one in found.items() if name.startswith(HARDEST_PREFIX)}

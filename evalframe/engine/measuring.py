@@ -15,11 +15,12 @@ from evalframe.engine.rows import Rows
 from evalframe.engine.shapes import Engine, Facts, Recipe
 from evalframe.engine.store import Block
 from evalframe.engine.trials import StoredSet, StoredTrials
-from evalframe.metrics.curves import curves_of
+from evalframe.metrics.curves import QUARTILES, curves_of
 from evalframe.metrics.figures import GROUPED_FIGURES, Findings, figures_of
+from evalframe.plan.conditions import Breakdown
 from evalframe.plan.jobs import TrialSet
 
-VERSION = 1
+VERSION = 2
 
 
 def measure(engine: Engine, scores: Artifact, trials: StoredTrials, stored: StoredSet, trial_set: TrialSet) -> Facts:
@@ -35,6 +36,18 @@ def measure(engine: Engine, scores: Artifact, trials: StoredTrials, stored: Stor
     return engine.remembered("figures", inputs, lambda: _facts(engine, columns, find(), trial_set, rows))
 
 
+def measure_part(
+    engine: Engine, columns: Columns, trials: StoredTrials, stored: StoredSet, breakdown: Breakdown
+) -> Facts:
+    """The figures of some of a set's trials, of which `stored` has the number."""
+
+    def work() -> Facts:
+        found = rank_list(engine, columns, trials, stored, breakdown)
+        return figures_of(found.conditions[0], found.summaries, found.sums, breakdown.wanted)
+
+    return engine.remembered("hard-figures", [VERSION, columns, breakdown], work)
+
+
 def _facts(engine: Engine, columns: Columns, found: Findings, trial_set: TrialSet, rows: Rows | None) -> Facts:
     conditions, summaries, wanted = found.conditions, found.summaries, trial_set.breakdown.wanted
     entries = [figures_of(condition, summaries, found.sums, wanted) for condition in conditions]
@@ -44,14 +57,21 @@ def _facts(engine: Engine, columns: Columns, found: Findings, trial_set: TrialSe
     whole["conditions"] = [
         dict(condition.heading) | figures for condition, figures in zip(conditions[1:], parts, strict=True)
     ]
+    pooled, primary = (summaries[view] for view in (conditions[0].pooled, conditions[0].primary))
+    low, high = pooled.roc.target_quantiles(QUARTILES).tolist()
     facts: Facts = {
         "figures": whole | dict.fromkeys(GROUPED_FIGURES),
         "counts": found.sums.counts,
         "constant": found.is_constant,
-        "exact_threshold": np.array([summaries[conditions[0].pooled].roc.threshold()], np.float64),
+        "thresholds": {
+            "eer": float(pooled.roc.threshold()),
+            "min_dcf": primary.roc.cheapest_threshold(conditions[0].tracks[0].priors[0]),
+        },
+        "spread": high - low or 1.0,
+        "pooled_roc": np.array(pooled.roc.points()),
         "corners": np.unique(np.concatenate([summaries[view].roc.score for view in conditions[0].views])),
     }
-    curves = curves_of(summaries[conditions[0].primary], found.plot_thresholds)
+    curves = curves_of(primary, found.plot_thresholds)
     facts |= {f"curve_{name}": one for name, one in curves.items()}
     for side, (counts, eers) in found.per_id.items():
         block = partial(Block, other={"counts": counts, "eer": eers})

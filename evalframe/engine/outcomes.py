@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from evalframe.engine import fusing
 from evalframe.engine.artifact import Artifact
@@ -17,7 +18,7 @@ from evalframe.formats.declarations import TARGET
 from evalframe.metrics.intervals import Units
 from evalframe.plan.full import SIDES
 from evalframe.plan.jobs import TrialSet
-from evalframe.plan.speakers import speaker_units, units_of_tests
+from evalframe.plan.speakers import named_speakers, speaker_units, units_of_tests
 from evalframe.scores.contrasts import ContrastName
 from evalframe.stage import Arrays
 
@@ -37,6 +38,17 @@ class SystemOutcome:
 
 
 @dataclass
+class HardOutcome:
+    """Its `entry` in results.json, the stored tables of trials unless they are empty, and where they concentrate."""
+
+    entry: dict[str, Any]
+    listed: Artifact | None
+    common: Artifact | None
+    groups: dict[str, pl.DataFrame] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass
 class SetOutcome:
     engine: Engine
     trial_set: TrialSet
@@ -45,7 +57,7 @@ class SetOutcome:
     systems: dict[str, SystemOutcome] = field(default_factory=dict)
     compared: list[str] = field(default_factory=list)  # the systems that are no fusions
     learned: dict[str, Any] = field(default_factory=dict)  # by the fusions that learn on this set
-    hard: Arrays | None = None
+    hard: HardOutcome | None = None
     comparisons: list[dict[str, Any]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -75,13 +87,22 @@ class SetOutcome:
             return {side: self.stored.layout[f"{side}_counts"].sum(axis=1) > 0 for side in SIDES}
         return StoredList(self.engine, self.trials, self.stored).present
 
+    @property
+    def ids(self) -> dict[str, pl.Series]:
+        return {"model": self.trials.models, "test": self.trials.tests}
+
+    @cached_property
+    def speakers(self) -> dict[str, pl.Series]:
+        """Of each stored model and test, or null."""
+        listing, meta = self.stored.listing, self.trial_set.key.meta
+        listed = {side: listing.names(f"{side}_speaker") for side in SIDES if f"{side}_speaker" in listing}
+        return named_speakers(self.ids, listed, meta, None if self.trial_set.of_languages else self._partners)
+
     @cached_property
     def units(self) -> tuple[Units, dict[str, Any]]:
-        listing, ids = self.stored.listing, {"model": self.trials.models, "test": self.trials.tests}
-        listed = {side: listing.names(f"{side}_speaker") for side in SIDES if f"{side}_speaker" in listing}
         if self.trial_set.of_languages:
-            return units_of_tests(ids, listed, self.present, self.trial_set.key.meta)
-        return speaker_units(ids, listed, self.present, self.trial_set.key.meta, self._partners)
+            return units_of_tests(self.ids, self.speakers["test"], self.present)
+        return speaker_units(self.speakers, self.present)
 
     def _partners(self) -> Arrays:
         """For each model a test, and for each test a model, with which it has a target trial; or -1."""

@@ -14,7 +14,7 @@ import polars as pl
 from evalframe.engine.artifact import Artifact
 from evalframe.engine.join import PAIR, Found, Keying, Runs, align, distinct_keys, sort_into_runs
 from evalframe.engine.parsing import Parsed, ids_of, parse, split_values
-from evalframe.engine.scratch import Held, Scratch, Slices, collect, pieces_of
+from evalframe.engine.scratch import Held, Scratch, Slices, collect, regrouped
 from evalframe.engine.shapes import Engine, Facts
 from evalframe.engine.store import Grid
 from evalframe.errors import InputError, Problems, counted, some
@@ -172,9 +172,7 @@ def _store_pairs(
 ) -> StoredPairs:
     pieces, lengths = zip(*distinct_keys(engine, scratch, runs), strict=True)
     grid = Grid.even("trial", sum(lengths), int(np.clip(sum(lengths) // BLOCKS_WANTED, *BLOCK_TRIALS)))
-    edges = np.array([*(rows.start for rows in grid.slices()), grid.rows])
-    cuts = [(edges - start).clip(0, length) for start, length in zip(np.cumsum([0, *lengths]), lengths, strict=False)]
-    calls = [partial(_pairs_block, scratch, keying, piece) for piece in pieces_of(pieces, cuts)]
+    calls = [partial(_pairs_block, scratch, keying, piece) for piece in regrouped(pieces, lengths, grid)]
     blocks, first_keys = zip(*engine.each("trials", calls), strict=True)
     pairs = engine.keep("trials", grid, blocks, list(blocks[0].content), ids)
     return StoredPairs(pairs, keying, np.array(first_keys[1:], np.int64))

@@ -1,5 +1,6 @@
 """Writing scores and keys. Tables have model, test, label and score, the test's `name` and `side`, and any record."""
 
+import io
 import logging
 import tempfile
 from collections.abc import Iterable
@@ -116,8 +117,9 @@ def _as_table(trials: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def write_key(trials: pl.DataFrame, path: Path) -> None:
-    _as_table(trials).write_csv(path, separator="\t")
+def key_text(trials: pl.DataFrame, header: bool) -> bytes:
+    _as_table(trials).write_csv(text := io.BytesIO(), separator="\t", include_header=header)
+    return text.getvalue()
 
 
 def write_figures(table: pl.DataFrame, path: Path) -> None:

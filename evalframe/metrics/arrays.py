@@ -9,7 +9,7 @@ import numpy as np
 
 from evalframe.errors import InputError, counted, some, suggestion
 from evalframe.metrics.costs import Cost, Prior
-from evalframe.metrics.figures import cllr, log_loss, printed_threshold
+from evalframe.metrics.figures import cllr, log_loss, shortest
 from evalframe.metrics.roc import EerDefinition, Ranked, Roc
 from evalframe.metrics.views import Summary
 from evalframe.settings import validate
@@ -73,7 +73,7 @@ class Figures:
 
     @cached_property
     def threshold(self) -> float:
-        return printed_threshold(self._upper_roc)
+        return shortest(self._upper_roc.threshold())
 
     @cached_property
     def _lowest(self) -> list[float]:

@@ -69,8 +69,8 @@ class Cost(Settings):
 
     preset: str | None = None
     p_target: OneOrMore[Probability] = (0.01,)
-    c_miss: float = Field(1, gt=0)
-    c_fa: float = Field(1, gt=0)
+    c_miss: float = Field(1.0, gt=0)
+    c_fa: float = Field(1.0, gt=0)
     equalize: OneOrMore[str] = ()
     video_p_target: Probability | None = None
     data_source: Literal["cmn2", "vast"] | None = None

@@ -10,6 +10,7 @@ LOG_ODDS = np.linspace(-10, 10, 201)
 HISTOGRAM_BINS = 80
 # Rates in steps of 1% of their odds, which no picture resolves.
 CURVE_RATES = 1 / (1 + np.exp(-np.arange(-16, 8, 0.01)))
+QUARTILES = np.array([0.25, 0.75])
 
 
 def plot_thresholds(samples: Sequence[np.ndarray]) -> np.ndarray:

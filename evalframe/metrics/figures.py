@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from evalframe.metrics.costs import Prior
-from evalframe.metrics.roc import EerDefinition, Roc
+from evalframe.metrics.roc import EerDefinition
 from evalframe.metrics.views import Summary, View
 
 PRIMARY = ("min_dcf", "min_dcf_raw", "act_dcf", "act_dcf_raw", "act_dcf_decisions")
@@ -88,8 +88,9 @@ def cllr(mean_losses: Any) -> float:
     return float(sum(mean_losses) / (2 * np.log(2)))
 
 
-def printed_threshold(roc: Roc) -> float:
-    return float(str(roc.threshold()))  # the digits that an exported score file shows
+def shortest(score: np.floating) -> float:
+    """With the digits that an exported score file shows."""
+    return float(str(score))
 
 
 def figures_of(condition: Condition, summaries: Mapping[View, Summary], sums: Sums, wanted: Wanted) -> dict[str, Any]:
@@ -108,7 +109,7 @@ def figures_of(condition: Condition, summaries: Mapping[View, Summary], sums: Su
     return figures | {
         "eer": float(primary.eers(wanted.eer)[0]),
         "eer_pooled": float(pooled.eers(wanted.eer)[0]),
-        "threshold": printed_threshold(pooled),
+        "threshold": shortest(pooled.threshold()),
         "cllr": None if sums.loss is None else cllr(condition.pooled.total(sums.loss) / counts),
         "min_cllr": pooled.min_cllr(),
         "costs": [cost for track in costs for cost in track],

@@ -1,38 +1,198 @@
-"""Hard trials: those on the wrong side of a system's EER threshold."""
+"""Hard trials: those on the wrong side of a system's threshold. Arrays by class have non-targets first."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from pydantic import Field, field_validator, model_validator
+
+from evalframe.errors import InputError, counted, suggestion
+from evalframe.metrics.roc import rounded_up
+from evalframe.settings import OneOrMore, Settings
+
+Method = Literal["threshold", "svm"]
+OWN_SETTINGS: dict[Method, tuple[str, ...]] = {
+    "threshold": ("at_least",),
+    "svm": ("C", "balanced", "tolerance", "select"),
+}
+HARDEST = 50
+RATIOS = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
 
 
-def mark_hard(scores: np.ndarray, is_target: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-    """Which scores (system, trial) are targets below their system's threshold, or non-targets above it."""
-    return np.where(is_target, scores < thresholds[:, None], scores > thresholds[:, None])
+class Hard(Settings):
+    """A study of hard trials. Its list is the SVM's set, or the trials hard for `at_least` so many systems, or all."""
+
+    method: Method = "threshold"
+    systems: OneOrMore[str] = ()
+    at: Literal["eer", "min_dcf", "act_dcf"] = "eer"
+    at_least: int | None = Field(None, ge=1)
+    C: float = Field(1.0, ge=1e-6, le=1e6)
+    balanced: bool = True
+    tolerance: float = Field(1e-6, ge=1e-10, lt=1)
+    select: Literal["misclassified", "support"] = "misclassified"
+    ratios: OneOrMore[Annotated[float, Field(ge=1e-9, le=1e9)]] = RATIOS
+
+    @field_validator("method", "at", "select", mode="before")
+    @classmethod
+    def _as_typed(cls, word: Any) -> Any:
+        """minDCF and min-dcf are min_dcf."""
+        return word.lower().replace("-", "").replace("_", "").replace("dcf", "_dcf") if isinstance(word, str) else word
+
+    @model_validator(mode="after")
+    def _fits_its_method(self) -> Self:
+        for method, names in OWN_SETTINGS.items():
+            for name in names if method != self.method else ():
+                if getattr(self, name) != Hard.model_fields[name].default:
+                    raise ValueError(f"{name} goes with the method '{method}'")
+        if len(set(self.systems)) < len(self.systems):
+            raise ValueError("a system is named twice")
+        return self
+
+    def changed(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """These settings under the given ones, less any that belong to a method that is given up."""
+        keeps_method = str(given.get("method", self.method)).lower() == self.method
+        return self.model_dump(exclude=None if keeps_method else {*OWN_SETTINGS[self.method]}) | dict(given)
+
+    def compared(self, systems: Sequence[str], fusions: Sequence[str]) -> list[str]:
+        """The systems that take part. A fusion does only if it is named."""
+        for name in self.systems:
+            if name not in (known := [*systems, *fusions]):
+                raise InputError(f"Hard trials: there is no system '{name}'. {suggestion(name, known)}")
+        if len(chosen := list(self.systems or systems)) < 2:
+            raise InputError("A study of hard trials needs two systems or more.")
+        if (self.at_least or 0) > len(chosen):
+            raise InputError(f"No trial is hard for at least {self.at_least} of {counted(len(chosen), 'system')}.")
+        return chosen
 
 
-def count_hard(scores: np.ndarray, is_target: np.ndarray, thresholds: np.ndarray) -> dict[str, np.ndarray]:
-    """One block's counts, which add up over blocks, and the places of its `common` hard trials."""
-    hard = mark_hard(scores, is_target, thresholds)
-    common = hard.all(axis=0)
-    hard_for_some = hard[:, hard.any(axis=0)].astype(np.float64)
-    return {
-        "shared": (hard_for_some @ hard_for_some.T).astype(np.int64),
-        "tied": (scores == thresholds[:, None]).sum(axis=1),
-        "common_targets": np.array([np.count_nonzero(common & is_target)]),
-        "common_count": np.array([np.count_nonzero(common)]),
-        "common": np.flatnonzero(common),
+@dataclass(frozen=True)
+class Thresholds:
+    """Each system's threshold, and the `spread` of its scores.
+
+    A target below it is hard. So is a non-target above it, or equal to it if that `accepts_ties`, as a cost does.
+    """
+
+    values: np.ndarray
+    spread: np.ndarray
+    accepts_ties: bool = False
+
+
+def _packed(flags: np.ndarray) -> np.ndarray:
+    words = np.zeros(-(-len(flags) // 64), np.uint64)
+    words.view(np.uint8)[: -(-len(flags) // 8)] = np.packbits(flags)
+    return words
+
+
+def _ones(words: np.ndarray) -> np.ndarray:
+    return np.bitwise_count(words).sum(axis=-1, dtype=np.int64)
+
+
+def count_hard(
+    scores: Sequence[np.ndarray], label: np.ndarray, thresholds: Thresholds
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """For how many systems each trial is hard, and counts that add up over blocks. A negative label is no trial."""
+    classes = np.array([_packed(label == one) for one in (0, 1)])
+    hard, tied = np.empty((len(scores), classes.shape[1]), np.uint64), []
+    systems = np.zeros(len(label), np.min_scalar_type(len(scores)))
+    for own, marks, threshold in zip(scores, hard, thresholds.values, strict=True):
+        lowest = rounded_up(threshold, own.dtype)
+        below, equal = _packed(own < lowest), _packed(own == lowest) * (lowest == threshold)
+        marks[:] = below & classes[1] | ~(below if thresholds.accepts_ties else below | equal) & classes[0]
+        tied.append(_ones(equal & (classes[0] | classes[1])))
+        systems += np.unpackbits(marks.view(np.uint8), count=len(label))
+    some = np.flatnonzero(systems > 0)
+    slots = label[some] * np.intp(len(scores) + 1) + systems[some]
+    exactly = np.bincount(slots, minlength=2 * len(scores) + 2).reshape(2, -1)
+    exactly[:, 0] = _ones(classes) - exactly.sum(axis=1)
+    shared = np.array([_ones(hard & marks) for marks in hard])
+    return systems, {
+        "shared": shared,
+        "own_targets": _ones(hard & classes[1]),
+        "tied": np.array(tied),
+        "exactly": exactly,
     }
 
 
-def summarize_hard(counts: dict[str, np.ndarray]) -> dict[str, object]:
-    """The overlap of two systems is |A ∩ B| / (|A| + |B|), and None if neither has a hard trial."""
-    shared = counts["shared"].tolist()
-    sizes = counts["shared"].diagonal().tolist()
+def depths(scores: Sequence[np.ndarray], label: np.ndarray, thresholds: Thresholds) -> np.ndarray:
+    """How far past the thresholds each trial lies, as a mean over systems in units of their spreads."""
+    total = np.zeros(len(label))
+    with np.errstate(over="ignore", invalid="ignore"):
+        for own, threshold, spread in zip(scores, thresholds.values, thresholds.spread, strict=True):
+            if np.isfinite(threshold):
+                total += (own - threshold) / spread
+    return np.nan_to_num(total * (1 - 2 * label) / len(scores))
+
+
+def hardest(trials: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The first few rows by `systems` and then by `depth`. Equal ones keep their order."""
+    systems, depth = trials["systems"].astype(np.int64), trials["depth"]
+    rows = np.arange(len(depth))
+    if len(rows) > HARDEST:  # sorting them all would cost as much as finding them
+        fewest = np.partition(systems, -HARDEST)[-HARDEST]
+        rank = np.where(systems == fewest, depth, np.where(systems > fewest, np.inf, -np.inf))
+        rows = np.flatnonzero(rank >= np.partition(rank, -HARDEST)[-HARDEST])
+    rows = rows[np.lexsort((-depth[rows], -systems[rows]))[:HARDEST]]
+    return {name: column[rows] for name, column in trials.items()}
+
+
+def summarize_hard(counts: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """The counts, each beside what systems would give whose errors are independent within a class."""
+    exactly, sizes = counts["exactly"], counts["shared"].diagonal()
+    totals, own = exactly.sum(axis=1, keepdims=True), np.array([sizes - counts["own_targets"], counts["own_targets"]])
+    rates = own / totals
+    chance = totals * np.array([reduce(np.convolve, np.column_stack([1 - one, one])) for one in rates])
+    at_least, chance_at_least = (one[:, ::-1].cumsum(axis=1)[:, ::-1] for one in (exactly, chance))
+
+    def beside(found: np.ndarray, expected: np.ndarray) -> dict[str, Any]:
+        figures = found.sum(), found[1], expected.sum(), expected[1]
+        return dict(
+            zip(("trials", "targets", "expected", "expected_targets"), (one.item() for one in figures), strict=True)
+        )
+
+    def overlaps(shared: np.ndarray, own_too: bool) -> list[list[float | None]]:
+        return [
+            [
+                both / total if total and (own_too or row != at) else None
+                for at, (both, total) in enumerate(zip(*pair, strict=True))
+            ]
+            for row, pair in enumerate(zip(shared.tolist(), np.add.outer(sizes, sizes).tolist(), strict=True))
+        ]
+
+    common = beside(exactly[:, -1], chance[:, -1])
     return {
-        "per_system": sizes,
+        "trials": int(totals.sum()),
+        "targets": int(totals[1, 0]),
+        "per_system": sizes.tolist(),
+        "per_system_targets": own[1].tolist(),
         "tied": counts["tied"].tolist(),
-        "overlap": [
-            [both / (one + other) if one + other else None for both, other in zip(row, sizes, strict=True)]
-            for row, one in zip(shared, sizes, strict=True)
+        "overlap": overlaps(counts["shared"], own_too=True),
+        "overlap_expected": overlaps(
+            (own[:, :, None] * own[:, None].astype(float) / totals[..., None]).sum(axis=0), own_too=False
+        ),
+        **dict(
+            zip(
+                ("common", "common_targets", "common_expected", "common_targets_expected"), common.values(), strict=True
+            )
+        ),
+        "counts": [
+            {
+                "systems": k,
+                "exactly": beside(exactly[:, k], chance[:, k]),
+                "at_least": beside(at_least[:, k], chance_at_least[:, k]),
+            }
+            for k in range(len(sizes) + 1)
         ],
-        "common": int(counts["common_count"][0]),
-        "common_targets": int(counts["common_targets"][0]),
     }
+
+
+def surprise(hard: np.ndarray, trials: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    """For groups (group, class): the log-likelihood ratio of their own rates of hard trials to the list's.
+
+    A class adds to it only where it is harder than in the list.
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):
+        own, easy = hard / trials, trials - hard
+        ratios = hard * np.log(own / rates) + np.where(easy > 0, easy * np.log((1 - own) / (1 - rates)), 0)
+    return np.where(own > rates, ratios, 0).sum(axis=1)

@@ -24,6 +24,13 @@ def remainder(mass: np.ndarray, total: np.ndarray) -> np.ndarray:
     return np.where(mass > ROUNDING * total, mass, 0)
 
 
+def rounded_up(thresholds: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Thresholds that part scores of this type alike. NumPy would otherwise convert every score."""
+    with np.errstate(over="ignore"):
+        rounded = thresholds.astype(dtype)
+        return np.where(rounded < thresholds, np.nextafter(rounded, np.inf), rounded)
+
+
 @dataclass(frozen=True)
 class Ranked:
     """One class's scores in rising order. `cumulative` is the weight before each, and at the end; None counts them."""
@@ -45,11 +52,7 @@ class Ranked:
 
     def under(self, thresholds: np.ndarray) -> np.ndarray:
         """The mass strictly below each float64 threshold."""
-        with np.errstate(over="ignore"):
-            rounded = thresholds.astype(self.score.dtype)  # or NumPy would convert every score
-        return self.mass(
-            self.score.searchsorted(np.where(rounded < thresholds, np.nextafter(rounded, np.inf), rounded))
-        )
+        return self.mass(self.score.searchsorted(rounded_up(thresholds, self.score.dtype)))
 
 
 @dataclass(frozen=True)
@@ -210,6 +213,14 @@ class Roc:
         miss, alarm = self.hull.points()
         at = prior.cost(miss, alarm).argmin()
         return float(miss[at]), float(alarm[at])
+
+    def cheapest_threshold(self, prior: Prior) -> float:
+        """The lowest score accepted at the `cheapest_rates`: infinity if all are rejected."""
+        return float(np.r_[self.hull.score, np.inf][np.r_[self.hull._costs(prior), prior.cost(1, 0)].argmin()])
+
+    def target_quantiles(self, shares: np.ndarray) -> np.ndarray:
+        """The highest target scores with no more than these shares of the targets below them."""
+        return self.score[self._within_misses(shares)]
 
     def min_cllr(self) -> float:
         """Cllr after the best monotonic calibration, in bits."""

@@ -9,7 +9,7 @@ import polars as pl
 from evalframe.errors import InputError, suggestion
 from evalframe.formats.declarations import LABELS, TARGET
 from evalframe.metrics.costs import Cost
-from evalframe.metrics.curves import CURVE_RATES
+from evalframe.metrics.curves import CURVE_RATES, QUARTILES
 from evalframe.metrics.figures import Condition, Track, Wanted
 from evalframe.metrics.views import View, equalizing_weights
 from evalframe.plan.expressions import columns_in
@@ -103,6 +103,17 @@ class Breakdown:
 
     def conditions(self, cells: pl.DataFrame, counts: np.ndarray, plot_thresholds: np.ndarray) -> Iterator[Condition]:
         """The whole list, which is also plotted, and then every condition. `counts` is (class, cell)."""
+        if not self.has_figures(cells, counts):
+            raise InputError(
+                "The cost cannot be taken: the trials of one data_source lack a class, or all non-targets are on the "
+                "model's own phone. Select the others with --where, or give --equalize none."
+            )
+        return self._conditions(cells, counts, plot_thresholds)
+
+    def has_figures(self, cells: pl.DataFrame, counts: np.ndarray) -> bool:
+        return bool(next(self._conditions(cells, counts, np.empty(0))).tracks)
+
+    def _conditions(self, cells: pl.DataFrame, counts: np.ndarray, plot_thresholds: np.ndarray) -> Iterator[Condition]:
         is_video = np.zeros(len(cells), bool)
         if self.has_video:
             is_video = _folded(cells, SOURCE).eq_missing(VIDEO).to_numpy()
@@ -113,7 +124,7 @@ class Breakdown:
         asked = np.array([*self.wanted.miss_at, *self.wanted.false_alarm_at])
 
         def condition(heading: Mapping[str, str | None], chosen: np.ndarray) -> Condition:
-            rates, plotted = (asked, []) if heading else (np.r_[asked, CURVE_RATES], plot_thresholds)
+            rates, plotted = (asked, []) if heading else (np.r_[asked, CURVE_RATES, QUARTILES], plot_thresholds)
             video = is_video[chosen] & counts[:, chosen].any(axis=0)
             parts = [("cmn2" if self.has_video else None, self.cost.priors, chosen[~video], columns)]
             parts = [part for part in [*parts, (VIDEO, self.cost.video_priors, chosen[video], ())] if len(part[2])]
@@ -127,13 +138,7 @@ class Breakdown:
             pooled = tracks[0].view if is_plain else View(chosen, None, np.array(plotted), rates)
             return Condition(heading, pooled, tracks if all(one.view.total(counts).all() for one in tracks) else [])
 
-        whole = condition({}, np.arange(len(cells)))
-        if not whole.tracks:
-            raise InputError(
-                "The cost cannot be taken: the trials of one data_source lack a class, or all non-targets are on the "
-                "model's own phone. Select the others with --where, or give --equalize none."
-            )
-        yield whole
+        yield condition({}, np.arange(len(cells)))
         yield from (condition(*one) for one in self._subsets(cells, counts))
 
     def _partition(self, cells: pl.DataFrame, weighed: np.ndarray) -> np.ndarray:

@@ -61,7 +61,10 @@ class Listed(typing.Protocol):
 
 @dataclass(frozen=True)
 class TrialSet:
-    """Only a set on which systems are to be trained is `listed`."""
+    """Only a set on which systems are to be trained is `listed`.
+
+    `own_cell_columns` names the columns of its cells that come from the list itself.
+    """
 
     name: str | None
     protocol: Protocol
@@ -69,6 +72,7 @@ class TrialSet:
     breakdown: Breakdown
     scored: Mapping[str, Scored]
     listed: Listed | None = None
+    own_cell_columns: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def title(self) -> str:

@@ -16,7 +16,10 @@ def read_plan(experiment: Experiment, noted: Problems | None = None) -> Plan:
     problems, sets = noted or Problems(), []
     for name, protocol in experiment.trial_sets().items():
         with problems.caught():
-            sets.append(read_set(experiment, name, protocol, problems))
+            sets.append(own := read_set(experiment, name, protocol, problems))
+            if protocol.hard:
+                systems = [one for entry in experiment.systems for one in own.systems_of(entry)]
+                protocol.hard.compared(systems, list(experiment.fusions))
     for name, fusion in experiment.fusions.items():
         teachers = [one for one in sets if isinstance(fusion, Logistic) and fusion.on in (None, one.name)]
         problems.add(*(f"{one.title} has no labels for {name} to learn from." for one in teachers if not one.labelled))

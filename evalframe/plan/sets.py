@@ -20,7 +20,7 @@ from evalframe.plan import languages
 from evalframe.plan.conditions import SOURCE, Breakdown, equalized_columns, named_conditions
 from evalframe.plan.full import AllPairs, FullSet
 from evalframe.plan.jobs import Scored, TrialSet
-from evalframe.plan.keys import Key, Selection, split_column
+from evalframe.plan.keys import Key, Selection, cell_name, split_column
 
 MAX_SYSTEMS_IN_A_FILE = 200
 
@@ -71,7 +71,9 @@ def read_set(experiment: Experiment, name: str | None, protocol: Protocol, probl
     if protocol.task == "language":
         problems.add(*_unsure_scores(experiment, scored_in))
     kind = FullSet if isinstance(key.file, AllPairs) else TrialSet
-    return kind(name, protocol, *_complete(key, protocol, split), scored)
+    key, breakdown = _complete(key, protocol, split)
+    own_columns = {cell_name(one): column for one in key.cell_columns if (column := key.file.find(one))}
+    return kind(name, protocol, key, breakdown, scored, own_cell_columns=own_columns)
 
 
 def _for_task(experiment: Experiment, protocol: Protocol, key: TrialFile, scores: Iterable[TrialFile]) -> Protocol:

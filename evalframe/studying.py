@@ -1,0 +1,94 @@
+"""`hard`: a study of the hard trials of score files, or of a finished run's stored scores."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from evalframe import evaluating
+from evalframe.engine.cluster import choose_cluster, connect
+from evalframe.engine.shapes import Engine
+from evalframe.engine.store import open_store
+from evalframe.engine.study import study_hard
+from evalframe.engine.views import reading
+from evalframe.errors import InputError
+from evalframe.evaluating import File, Files, listed_files
+from evalframe.outputs import write_outputs
+from evalframe.reopening import reopen_sets
+from evalframe.results import Run, open_run
+from evalframe.running import choose_plots, log, output_folder
+
+
+def hard(
+    scores: Files | Run,
+    *,
+    method: str | None = None,
+    systems: Sequence[str] | None = None,
+    at: str | None = None,
+    at_least: int | None = None,
+    C: float | None = None,
+    balanced: bool | None = None,
+    tolerance: float | None = None,
+    select: str | None = None,
+    ratios: Sequence[float] | None = None,
+    **options: Any,
+) -> Run:
+    """Study score files, with any further keywords of `eval`; or every labelled set of a run, or of its folder.
+
+    A run takes only `meta`, `out` and the keywords of the report and the cluster. By default it is updated in place.
+    """
+    given = {name: value for name, value in locals().items() if name not in ("scores", "options") and value is not None}
+    if isinstance(scores, Run):
+        return _of_run(scores, given, **options)
+    paths = [Path(file).expanduser() for file in listed_files(scores)]
+    if len(paths) == 1 and paths[0].is_dir():
+        return _of_run(open_run(paths[0]), given, **options)
+    if len(paths) == 1 and paths[0].suffix == ".toml":
+        raise InputError(
+            f"To study an experiment, run it first, or: evalframe run {paths[0]} --override protocol.hard=true"
+        )
+    return evaluating.eval(scores, hard=given, **options)
+
+
+def _of_run(
+    run: Run,
+    given: dict[str, Any],
+    *,
+    meta: Files = (),
+    out: File | None = None,
+    report: bool = True,
+    plot_formats: Sequence[str] = ("png",),
+    title: str | None = None,
+    workers: int | None = None,
+    memory: str | int | None = None,
+    cluster: File | None = None,
+    progress: bool = True,
+    **others: Any,
+) -> Run:
+    from evalframe.report.progress import progress_bars
+
+    if others:
+        raise InputError(f"A finished run keeps its trials and figures. To change {', '.join(others)}, run it again.")
+    if "store" not in run.index:
+        raise InputError("This run wrote no folder. Give `hard` the score files, or make the run with `out`.")
+    where = choose_cluster(cluster, workers, memory)
+    plots = choose_plots(report, run.index.get("title", "") if title is None else title, plot_formats)
+    if not (store := run.folder / run.index["store"]).is_dir():
+        raise InputError(f"The run's store, {store}, is gone. Run the experiment again.")
+    root, index = open_store(store), deepcopy(run.index)
+    with reading(), connect(where, root) as scheduler, progress_bars(progress) as bars:
+        engine = Engine(root, scheduler, bars)
+        outcomes = reopen_sets(engine, run, given, [Path(file).expanduser().absolute() for file in listed_files(meta)])
+        folder, results = output_folder(out) if out else run.folder, index["results"]
+        outdated = {text for entry in index["sets"] for text in entry["hard_warnings"]}
+        results |= {"hard": [], "warnings": [text for text in results["warnings"] if text not in outdated]}
+        for outcome in outcomes:
+            outcome.hard = study_hard(outcome)
+            assert outcome.hard
+            results["hard"].append(outcome.hard.entry)
+            results["warnings"] += outcome.hard.warnings
+        results["stages"] = engine.stage_counts()
+        finished = write_outputs(folder, index, outcomes, plots)
+    for warning in finished.results["warnings"]:
+        log.warning(warning)
+    return finished
