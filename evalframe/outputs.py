@@ -48,30 +48,32 @@ def unsaved_run(engine: Engine, plan: Plan, outcomes: Sequence[SetOutcome]) -> R
         "version": __version__,
     }
     held: dict[str, Artifact] = {}
-
-    def references(artifacts: dict[str, Artifact]) -> dict[str, dict[str, str]]:
-        """A full matrix's tables are named by its layout. Its scores have no name unless they are stored."""
-        named = {}
-        for role, one in artifacts.items():
-            stored = one.source if isinstance(one, Computed) else one
-            if stored:
-                held[name := Path(stored.folder).name] = stored
-                named[role] = {"name": name, "digest": stored.digest} | ({} if stored is one else {"table": role})
-        return named
-
     sets = [
         {
             "name": outcome.trial_set.name,
             "list": outcome.trial_set.key.file.path.name,
             "bayes_threshold": outcome.trial_set.protocol.cost.priors[0].bayes_threshold,
-            **references(
-                {"pairs": outcome.trials.pairs, "labels": outcome.stored.labels, "listing": outcome.stored.listing}
+            **_references(
+                {"pairs": outcome.trials.pairs, "labels": outcome.stored.labels, "listing": outcome.stored.listing},
+                held,
             ),
-            "systems": {system: references(own.artifacts) for system, own in outcome.systems.items()},
+            **_hard_record(outcome, held),
+            "systems": {system: _references(own.artifacts, held) for system, own in outcome.systems.items()},
         }
         for outcome in outcomes
     ]
     return Run(Path.cwd(), {"format": RUN_FORMAT, "files": [], "sets": sets, "results": results}, held)
+
+
+def _references(artifacts: Mapping[str, Artifact], held: dict[str, Artifact]) -> dict[str, dict[str, str]]:
+    """A full matrix's tables are named by its layout. Its scores have no name unless they are stored."""
+    named = {}
+    for role, one in artifacts.items():
+        stored = one.source if isinstance(one, Computed) else one
+        if stored:
+            held[name := Path(stored.folder).name] = stored
+            named[role] = {"name": name, "digest": stored.digest} | ({} if stored is one else {"table": role})
+    return named
 
 
 def _warnings(outcome: SetOutcome) -> list[str]:
@@ -95,7 +97,10 @@ def write_outputs(folder: Path, index: dict[str, Any], outcomes: Sequence[SetOut
 
         files += write_report(folder, index["results"], outcomes, plots.title, plots.formats)
         index = index | {"title": plots.title}
-    root, noted = outcomes[0].engine.root, {one.trial_set.name: _noted(one) for one in outcomes}
+    root, noted = (
+        outcomes[0].engine.root,
+        {one.trial_set.name: record_of(one) | _hard_record(one, {}) for one in outcomes},
+    )
     index = index | {
         "store": str(root.relative_to(folder) if root.is_relative_to(folder) else root),
         "files": [RESULTS_FILE, *files],
@@ -111,13 +116,11 @@ def write_outputs(folder: Path, index: dict[str, Any], outcomes: Sequence[SetOut
     return open_run(folder)
 
 
-def _noted(outcome: SetOutcome) -> dict[str, Any]:
-    """What `hard` and `listen` need of a set, beside its artifacts."""
-    hard = outcome.hard
-    return record_of(outcome) | {
-        "hard_list": hard and hard.entry["list"]["file"],
-        "hard_warnings": hard.warnings if hard else [],
-    }
+def _hard_record(outcome: SetOutcome, held: dict[str, Artifact]) -> dict[str, Any]:
+    if not (hard := outcome.hard):
+        return {"hard_list": None, "hard_table": None, "hard_warnings": []}
+    table = hard.listed and _references({"table": hard.listed}, held)["table"]
+    return {"hard_list": hard.entry["list"]["file"], "hard_table": table, "hard_warnings": hard.warnings}
 
 
 def _write_set_files(folder: Path, outcome: SetOutcome) -> Iterator[str]:

@@ -81,6 +81,18 @@ class Run:
             ids, *columns = views.per_id_table(self.trial_artifacts(set)[0], side, {"eer": stored})
         return xarray.Dataset({one.name: (side, one.to_numpy()) for one in columns}, {side: ids.to_list()})
 
+    def hard_trials(self, set: str | None = None) -> "xarray.Dataset":
+        """The hard list: each trial's `model`, `test`, whether it is a `target`, and how many systems it is `hard_for`."""
+        import xarray
+
+        if not (entry := self.set_entry(set)).get("hard_list"):
+            raise InputError("The run has no hard list. That needs labels, two systems, and a run of this version.")
+        with views.reading():
+            table = views.hard_table(
+                self.trial_artifacts(set), entry["hard_table"] and self._artifact(entry["hard_table"])
+            )
+        return xarray.Dataset({one.name: ("trial", one.to_numpy()) for one in table}).set_coords(["model", "test"])
+
     def confusion(self, system: str, set: str | None = None) -> "xarray.DataArray":
         """Tests by their `language` and the one `chosen` for them. Those of no model's language are "(out of set)"."""
         import xarray

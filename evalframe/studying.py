@@ -30,7 +30,7 @@ def hard(
     balanced: bool | None = None,
     tolerance: float | None = None,
     select: str | None = None,
-    ratios: Sequence[float] | None = None,
+    eer_ratios: Sequence[float] | None = None,
     **options: Any,
 ) -> Run:
     """Study score files, with any further keywords of `eval`; or every labelled set of a run, or of its folder.

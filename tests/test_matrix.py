@@ -82,8 +82,12 @@ def small_pieces(monkeypatch):
     "settings",
     [
         {"miss_at": 0.01, "false_alarm_at": 0.1},
-        {"eer": "kaldi", "where": "model_gender = test_gender", "by": ["gender", "test_room"]},
-        {"eer": "hull", "cost": {"p_target": [0.01, 0.2], "equalize": ["test_room", "model_gender"]}},
+        {"eer": "kaldi", "where": "model_gender = test_gender", "by": ["gender", "test_room"], "hard": {"at_least": 1}},
+        {
+            "eer": "hull",
+            "cost": {"p_target": [0.01, 0.2], "equalize": ["test_room", "model_gender"]},
+            "hard": {"at": "min_dcf"},
+        },
         {"where": "test_room != 'a' and model < 'e0400'", "conditions": {"women": "test_gender = 'f'"}},
     ],
 )
@@ -281,8 +285,10 @@ def test_too_many_common_hard_trials_are_all_counted_and_not_all_listed(tmp_path
     protocol = VectorProtocol(tmp_path, models=520, tests_each=1, background=1)
     systems = {"a": COSINE, "b": COSINE | {"norm": "t"}}
     whole = full(protocol, systems).results["hard"]
-    monkeypatch.setattr("evalframe.engine.assessing.MOST_LISTED_OF_A_MATRIX", 50)
+    monkeypatch.setattr("evalframe.engine.study.MOST_LISTED_OF_A_MATRIX", 50)
     run = full(protocol, systems)
     assert run.results["hard"] == whole
     assert len((run.folder / "common-hard-trials.tsv").read_text().splitlines()) == 51
     assert "Only the first 50 common hard trials" in run.results["warnings"][-1]
+    studied = full(protocol, systems, {"hard": True})
+    assert len((studied.folder / "common-hard-trials.tsv").read_text().splitlines()) == whole[0]["common"] + 1

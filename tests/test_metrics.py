@@ -10,7 +10,6 @@ from scipy.optimize import brentq
 from sklearn.metrics import roc_curve
 
 from evalframe import InputError, evaluate
-from evalframe.metrics.hard import count_hard, summarize_hard
 from tests import oracles
 
 DEFINITIONS = ("kaldi", "interpolated", "hull")
@@ -153,24 +152,6 @@ def test_agreement_with_kaldi():
         assert (100 * figures.eer, figures.threshold) == pytest.approx(list(map(float, printed)), rel=1e-5)
 
 
-def test_hard_trials_match_sets():
-    random = np.random.default_rng(0)
-    is_target, thresholds = random.random(300) < 0.3, np.array([0.5, 0.0, 1.0])
-    scores = (random.normal(size=300) + random.normal(size=(3, 300)) + is_target).round(1)
-    hard = [
-        {at for at, score in enumerate(row) if (score < threshold if is_target[at] else score > threshold)}
-        for row, threshold in zip(scores, thresholds, strict=True)
-    ]
-    common = set.intersection(*hard)
-    assert summarize_hard(count_hard(scores, is_target, thresholds)) == {
-        "per_system": [len(one) for one in hard],
-        "tied": [list(row).count(threshold) for row, threshold in zip(scores, thresholds, strict=True)],
-        "overlap": [[len(one & other) / (len(one) + len(other)) for other in hard] for one in hard],
-        "common": len(common),
-        "common_targets": sum(is_target[at] for at in common),
-    }
-
-
 @pytest.mark.parametrize(
     ("scores", "labels", "cost", "message"),
     [
@@ -206,9 +187,6 @@ def test_three_real_voxceleb_systems(real_data):
     eers = [100 * evaluate(scores[2], is_target, eer=one).eer for one in DEFINITIONS]
     assert eers == pytest.approx([5.6522, 5.6522, 5.6211], abs=5e-5)
     assert [one.threshold for one in figures] == pytest.approx([25.97143, 20.05024, -4.42642], abs=1e-5)
-    hard = summarize_hard(count_hard(scores, is_target, np.array([one.threshold for one in figures])))
-    assert (hard["per_system"], hard["common"], hard["common_targets"]) == ([5885, 2994, 2127], 1031, 607)
-    assert hard["overlap"][0] == pytest.approx([0.5, 0.20532, 0.16538], abs=5e-6)
 
 
 def test_the_real_voxsrc_sample_with_its_many_ties(real_data):

@@ -41,13 +41,18 @@ def counts(found):
 def test_three_systems_on_voxceleb(lists):
     folder = lists / "voxceleb1-o-three-systems"
     scores = [folder / f"{name}_scores.gz" for name in ("cosine", "lda", "plda")]
-    results = evalframe.eval(scores, key=folder / "voxceleb1_trials_sv.gz", eer="kaldi", progress=False).results
+    key = folder / "voxceleb1_trials_sv.gz"
+    results = evalframe.hard(scores, key=key, eer="kaldi", method="svm", progress=False).results
     systems, (hard,) = results["systems"], results["hard"]
     assert [counts(one) for one in systems] == [(37720, 18860, 0)] * 3
     assert [f"{100 * one['eer']:#.4g}" for one in systems] == ["15.60", "7.937", "5.652"]
     assert [one["threshold"] for one in systems] == [25.97143, 20.05024, -4.42642]
     assert (hard["per_system"], hard["common"], hard["common_targets"]) == ([5885, 2994, 2127], 1031, 607)
     assert np.array(hard["overlap"])[np.triu_indices(3, 1)] == pytest.approx([0.20532, 0.16538, 0.28940], abs=5e-6)
+    # scikit-learn's SVC gives these, a few either way with its tolerance.
+    assert [hard["svm"]["hard"], hard["svm"]["common_inside"]] == pytest.approx([2115, 1025], abs=2)
+    on_common = evalframe.hard(scores, key=key, eer="kaldi", progress=False).results["hard"][0]["study"]["on_list"]
+    assert [one["eer"] for one in on_common] == pytest.approx([1 - 1 / 607] * 3)
 
 
 def test_voxceleb_lists_in_their_own_spelling(lists):

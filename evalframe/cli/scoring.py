@@ -104,12 +104,13 @@ def hard(
     balanced: Annotated[bool | None, Option(help="Whether the SVM weighs the classes equally. Default: yes.")] = None,
     tolerance: Annotated[float | None, Option(help="The SVM's relative duality gap. Default: 1e-6.")] = None,
     select: Annotated[str | None, Option(metavar="misclassified|support", help="The SVM's hard trials.")] = None,
-    ratios: Annotated[str | None, Option(metavar="LIST", help="Non-targets per target, as in 1,10,100.")] = None,
+    eer_ratios: Annotated[str | None, Option(metavar="LIST", help="Non-targets per target, as in 1,10,100.")] = None,
     **of_eval: Any,
 ) -> None:
     """Find the trials that systems get wrong together, and what they have in common."""
     study: dict[str, Any] = {"method": method, "systems": system, "at": at, "at_least": at_least, "C": c}
-    study |= {"balanced": balanced, "tolerance": tolerance, "select": select, "ratios": ratios and ratios.split(",")}
+    study |= {"balanced": balanced, "tolerance": tolerance, "select": select}
+    study["eer_ratios"] = eer_ratios and eer_ratios.split(",")
     show(evalframe.hard(**_as_keywords(of_eval | {"scores": scores}), **study), of_eval["as_json"])
 
 

@@ -79,7 +79,7 @@ def study_hard(outcome: SetOutcome) -> HardOutcome | None:
         concentrated, result.groups = concentration(outcome, systems[0], found["listed"], found["by_cell"])
         entry["study"] = {
             **dict(zip(("on_list", "without_list"), map(list, zip(*parts, strict=True)), strict=True)),
-            "ratios": eers_by_ratio(rocs, counts, hard.ratios, trial_set.protocol.draws, trial_set.protocol.seed),
+            "ratios": eers_by_ratio(rocs, counts, hard.eer_ratios, trial_set.protocol.draws, trial_set.protocol.seed),
             **concentrated,
         }
     result.warnings = _warnings(result, trial_set.mention)

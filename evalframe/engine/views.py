@@ -70,6 +70,12 @@ def named_trials(pairs: Artifact, labels: Artifact, listing: Artifact, places: n
     return table
 
 
+def hard_table(stored: tuple[Artifact, Artifact, Artifact], listed: Artifact | None) -> pl.DataFrame:
+    places, systems = (listed.read(name) if listed else np.empty(0, np.int64) for name in ("place", "systems"))
+    trials = named_trials(*stored, places).select("model", "test", target="label")
+    return trials.with_columns(hard_for=systems.astype(np.int64)).sort("model", "test", maintain_order=True)
+
+
 def per_id_table(pairs: Artifact, side: str, systems: Mapping[str, Artifact]) -> pl.DataFrame:
     """A row for each model, or test, of a set: its trials, its targets, and each system's EER or null."""
     counts = next(iter(systems.values())).read("counts")

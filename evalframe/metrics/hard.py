@@ -32,7 +32,7 @@ class Hard(Settings):
     balanced: bool = True
     tolerance: float = Field(1e-6, ge=1e-10, lt=1)
     select: Literal["misclassified", "support"] = "misclassified"
-    ratios: OneOrMore[Annotated[float, Field(ge=1e-9, le=1e9)]] = RATIOS
+    eer_ratios: OneOrMore[Annotated[float, Field(ge=1e-9, le=1e9)]] = RATIOS
 
     @field_validator("method", "at", "select", mode="before")
     @classmethod
