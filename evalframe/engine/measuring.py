@@ -15,7 +15,7 @@ from evalframe.engine.rows import Rows
 from evalframe.engine.shapes import Engine, Facts, Recipe
 from evalframe.engine.store import Block
 from evalframe.engine.trials import StoredSet, StoredTrials
-from evalframe.metrics.curves import QUARTILES, curves_of
+from evalframe.metrics.curves import CURVE_RATES, QUARTILES, curves_of
 from evalframe.metrics.figures import GROUPED_FIGURES, Findings, figures_of
 from evalframe.plan.conditions import Breakdown
 from evalframe.plan.jobs import TrialSet
@@ -68,7 +68,7 @@ def _facts(engine: Engine, columns: Columns, found: Findings, trial_set: TrialSe
             "min_dcf": primary.roc.cheapest_threshold(conditions[0].tracks[0].priors[0]),
         },
         "spread": high - low or 1.0,
-        "pooled_roc": np.array(pooled.roc.points()),
+        "pooled_roc": np.array(pooled.roc.landmarks(CURVE_RATES).points()),  # the same corners, however it was ranked
         "corners": np.unique(np.concatenate([summaries[view].roc.score for view in conditions[0].views])),
     }
     curves = curves_of(primary, found.plot_thresholds)
