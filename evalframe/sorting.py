@@ -44,6 +44,11 @@ def search_rising(ordered: np.ndarray, rising: np.ndarray) -> np.ndarray:
     return found
 
 
+def selection(chosen: np.ndarray) -> np.ndarray:
+    """An index for what a mask chooses. The mask itself copies long runs at once, but stumbles over short ones."""
+    return chosen if 20 * np.count_nonzero(chosen) > 19 * len(chosen) else np.flatnonzero(chosen)
+
+
 def run_starts(values: np.ndarray) -> np.ndarray:
     """Whether each value differs from the one before it."""
     starts = np.ones(len(values), bool)

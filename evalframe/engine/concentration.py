@@ -19,8 +19,11 @@ from evalframe.formats.declarations import NONTARGET, TARGET
 from evalframe.formats.numbering import factorize
 from evalframe.metrics.hard import surprise
 from evalframe.plan.full import SIDES
+from evalframe.stage import Arrays
 
 SHOWN = 20
+
+Tally = tuple[np.ndarray, np.ndarray]  # distinct keys, and their counts
 
 
 def concentration(
@@ -74,82 +77,61 @@ def _table(names: pl.Series, trials: np.ndarray, hard: np.ndarray, rates: np.nda
 def _concentrated(
     outcome: SetOutcome, system: SystemOutcome, listed: Artifact, groups: _Groups, partners: _Groups, rates: np.ndarray
 ) -> tuple[pl.DataFrame, list[dict[str, Any]]]:
-    engine, pairs, size = outcome.engine, outcome.trials.pairs, len(groups.names)
-    inputs = [listed, pairs, outcome.stored.labels, groups.numbers]
-    whole = Columns(system.artifacts["scores"], pairs, outcome.stored.labels)
+    engine, is_named = outcome.engine, (groups.names != "").to_numpy()
     own = Columns(listed, listed, listed)
+    whole = Columns(system.artifacts["scores"], outcome.trials.pairs, outcome.stored.labels)
+    hard, trials = (np.zeros((len(groups.names), 2), np.int64) for _ in range(2))
+    for side in SIDES:
+        np.add.at(trials, groups.numbers[side], system.artifacts[f"per_{side}"].read("counts"))
     with engine.scratch() as scratch:
         held = scratch.hold(groups.numbers | {f"{side} partner": one for side, one in partners.numbers.items()})
-        hard, twice, trials = (np.zeros((size, 2), np.int64) for _ in range(3))
-        _tallied(engine, "hard", inputs, partial(_hard_keys, held, own), listed.block_count, hard)
-        if (groups.names != "").any():
-            _tallied(engine, "twice", inputs[1:], partial(_twice_keys, held, whole), pairs.block_count, twice)
-        for side in SIDES:
-            np.add.at(trials, groups.numbers[side], system.artifacts[f"per_{side}"].read("counts"))
-        met = np.flatnonzero(hard.any(axis=1) & (groups.names != "").to_numpy())
-        table = _table(groups.names.gather(met), (trials - twice)[met], hard[met], rates).with_columns(group=met)
+        if is_named.any():
+            np.add.at(hard.ravel(), *_tally(engine, own, partial(_side_keys, held)))
+            np.subtract.at(trials.ravel(), *_tally(engine, whole, partial(_twice_keys, held)))
+        met = np.flatnonzero(hard.any(axis=1) & is_named)
+        table = _table(groups.names.gather(met), trials[met], hard[met], rates).with_columns(group=met)
         table = table.sort("surprise", "name", descending=[True, False])
-        first = table.head(SHOWN)
-        shown = first["group"].to_numpy()
-        keys = partial(_partner_keys, held, own, shown)
-        found = _tally(engine, "partners", [inputs, partners.numbers, shown], keys, listed.block_count)
-    confusions = pl.DataFrame(
-        {
-            "group": found["keys"] >> 32,
-            "confused_with": partners.names.gather(found["keys"] & 0xFFFFFFFF),
-            "confused": found["counts"],
-        }
-    )
-    most = confusions.sort("confused", "confused_with", descending=[True, False]).unique("group", keep="first")
-    first = first.join(most, on="group", how="left", maintain_order="left").with_columns(
-        pl.col("confused").fill_null(0)
-    )
-    return table.drop("group"), first.drop("group").to_dicts()
+        shown = table.head(SHOWN)
+        keys, counts = _tally(engine, own, partial(_partner_keys, held, shown["group"].to_numpy()))
+    confusions = {"group": keys >> 32, "confused_with": partners.names.gather(keys & 0xFFFFFFFF), "confused": counts}
+    most = pl.DataFrame(confusions).sort("confused", "confused_with", descending=[True, False])
+    shown = shown.join(most.unique("group", keep="first"), on="group", how="left", maintain_order="left")
+    return table.drop("group"), shown.drop("group").with_columns(pl.col("confused").fill_null(0)).to_dicts()
 
 
-def _tally(
-    engine: Engine, what: str, inputs: object, keys_of: Callable[[int], np.ndarray], blocks: int
-) -> dict[str, np.ndarray]:
-    """The distinct `keys` of all blocks, and their `counts`."""
-    parts = [partial(_distinct, keys_of, block) for block in range(blocks)]
-    return engine.reduce("hard-groups", [what, inputs], parts, _united).arrays()
+def _tally(engine: Engine, trials: Columns, keys_of: Callable[[Arrays], np.ndarray]) -> Tally:
+    return engine.fold("hard-groups", [partial(_distinct, trials, keys_of, at) for at in trials.blocks], _united)
 
 
-def _tallied(
-    engine: Engine, what: str, inputs: object, keys_of: Callable[[int], np.ndarray], blocks: int, into: np.ndarray
-) -> None:
-    found = _tally(engine, what, inputs, keys_of, blocks)
-    into.ravel()[found["keys"]] = found["counts"]
+def _distinct(trials: Columns, keys_of: Callable[[Arrays], np.ndarray], block: int) -> Tally:
+    return np.unique(keys_of(trials.read(block, *SIDES)), return_counts=True)
 
 
-def _distinct(keys_of: Callable[[int], np.ndarray], block: int) -> dict[str, np.ndarray]:
-    return dict(zip(("keys", "counts"), np.unique(keys_of(block), return_counts=True), strict=True))
+def _united(first: Tally, second: Tally) -> Tally:
+    keys, place = np.unique(np.r_[first[0], second[0]], return_inverse=True)
+    return keys, np.bincount(place, np.r_[first[1], second[1]]).astype(np.int64)
 
 
-def _united(first: dict[str, np.ndarray], second: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    keys, place = np.unique(np.r_[first["keys"], second["keys"]], return_inverse=True)
-    return {"keys": keys, "counts": np.bincount(place, np.r_[first["counts"], second["counts"]]).astype(np.int64)}
-
-
-def _groups_of(held: Held, trials: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+def _groups_of(held: Held, trials: Arrays) -> list[np.ndarray]:
     return [np.asarray(held.view(side)).take(trials[side]) for side in SIDES]
 
 
-def _hard_keys(held: Held, listed: Columns, block: int) -> np.ndarray:
-    first, second = _groups_of(held, trials := listed.read(block, *SIDES))
-    return np.r_[first * np.int64(2) + trials["label"], (second * np.int64(2) + trials["label"])[first != second]]
+def _side_keys(held: Held, trials: Arrays) -> np.ndarray:
+    """2 × group + label, for each group that a trial belongs to."""
+    first, second = (groups * np.int64(2) + trials["label"] for groups in _groups_of(held, trials))
+    return np.r_[first, second[first != second]]
 
 
-def _twice_keys(held: Held, whole: Columns, block: int) -> np.ndarray:
-    """Of the trials that both their model's and their test's counts hold."""
-    first, second = _groups_of(held, trials := whole.read(block, *SIDES))
+def _twice_keys(held: Held, trials: Arrays) -> np.ndarray:
+    """The same for the trials that the counts of both their model and their test hold."""
+    first, second = _groups_of(held, trials)
     same = np.flatnonzero(first == second)
     return first[same] * np.int64(2) + trials["label"][same]
 
 
-def _partner_keys(held: Held, listed: Columns, shown: np.ndarray, block: int) -> np.ndarray:
-    """A shown group, and above 32 bits of it who is on the other side, for each of its hard non-targets."""
-    first, second = _groups_of(held, trials := listed.read(block, *SIDES))
+def _partner_keys(held: Held, shown: np.ndarray, trials: Arrays) -> np.ndarray:
+    """For each non-target of a shown group: that group, and in the lower 32 bits who is on the other side."""
+    first, second = _groups_of(held, trials)
     keys, is_nontarget = [], trials["label"] == NONTARGET
     for own, other, counts in ((first, "test", is_nontarget), (second, "model", is_nontarget & (first != second))):
         rows = np.flatnonzero(counts & np.isin(own, shown))

@@ -21,6 +21,7 @@ from evalframe.metrics.roc import EerDefinition, Roc
 from evalframe.metrics.views import Scores, Summary, View
 from evalframe.plan.conditions import Breakdown
 from evalframe.plan.full import SIDES
+from evalframe.sorting import selection, sort_in_place
 from evalframe.stage import Arrays, added
 
 CLASSES = (NONTARGET, TARGET)
@@ -31,7 +32,7 @@ def rank_list(
     engine: Engine, columns: Columns, trials: StoredTrials, stored: StoredSet, breakdown: Breakdown
 ) -> Findings:
     cells, share = stored.cells, sample_share(stored.trials)
-    parts_of_survey = [partial(_survey, columns, len(cells), share, at) for at in columns.blocks]
+    parts_of_survey = [partial(_survey, columns, len(cells), breakdown.sides, share, at) for at in columns.blocks]
     survey = engine.fold("counting", parts_of_survey, partial(added, joined=SAMPLED))
     sums = Sums(survey["counts"], survey["loss"], None if survey["undecided"] else survey["accepted"])
     thresholds = plot_thresholds([survey[f"sample{label}"] for label in CLASSES])
@@ -46,26 +47,24 @@ def rank_list(
     return Findings(sums, thresholds, conditions, dict(zip(views, ranked, strict=True)), per_id, is_constant)
 
 
-def _survey(columns: Columns, cells: int, share: float, block: int) -> Arrays:
-    trials = columns.read(block, "score", "decision", "cell", *SIDES)
-    score, label = trials["score"], trials["label"]
-    slot = label * np.int64(cells) + trials.get("cell", 0)
-
-    def by_cell(weights: np.ndarray | None) -> np.ndarray:
-        return np.bincount(slot, weights, 2 * cells).reshape(2, cells)
-
-    decision = trials.get("decision")
-    undecided = len(label) if decision is None else np.count_nonzero(decision == NO_DECISION)
-    own = {f"sample{one}": sample_of(score.compress(label == one), share) for one in CLASSES}
-    return own | {
-        "counts": by_cell(None),
-        "loss": by_cell(log_loss(score * (1 - 2 * label))),
-        "accepted": np.zeros((2, cells)) if undecided else by_cell(decision),
-        "undecided": np.array(undecided),
-        "extremes": np.array([score.min(), score.max()]) if len(score) else score,
-        "sample": sample_of(score, share),
-        **{side: sample_of(trials[side], share) for side in SIDES},
-    }
+def _survey(columns: Columns, cells: int, sides: Sequence[str], share: float, block: int) -> Arrays:
+    trials = columns.read(block, "score", "decision", "cell", *sides)
+    score, decision = trials["score"], trials.get("decision")
+    undecided = len(score) if decision is None else np.count_nonzero(decision == NO_DECISION)
+    sums = {"counts": np.zeros((2, cells), np.int64), "loss": np.zeros((2, cells)), "accepted": np.zeros((2, cells))}
+    samples = {"sample": sample_of(score, share), **{side: sample_of(trials[side], share) for side in sides}}
+    for label in CLASSES:
+        rows = selection(trials["label"] == label)
+        own = score[rows]
+        cell = trials["cell"][rows] if cells > 1 else None
+        samples[f"sample{label}"] = sample_of(own, share)
+        sums["counts"][label] = len(own) if cell is None else np.bincount(cell, minlength=cells)
+        weights = {"loss": log_loss(-own if label == TARGET else own)}
+        weights |= {} if undecided or decision is None else {"accepted": decision[rows]}
+        for name, each in weights.items():
+            sums[name][label] = each.sum() if cell is None else np.bincount(cell, each, cells)
+    extremes = np.array([score.min(), score.max()]) if len(score) else score
+    return sums | samples | {"undecided": np.array(undecided), "extremes": extremes}
 
 
 def _rank(
@@ -98,13 +97,13 @@ def _score_runs(
     """Each class's sorted scores and their cuts, and the trials by (stretch, class, cell)."""
     trials, runs, sizes = columns.read(block, "score", "cell"), [], []
     for label in CLASSES:
-        chosen = trials["label"] == label
-        run = {"score": trials["score"].compress(chosen)}
+        chosen = selection(trials["label"] == label)
+        run = {"score": trials["score"][chosen]}
         if cells > 1:
             order = run["score"].argsort()
-            run = {"score": run["score"][order], "cell": trials["cell"].compress(chosen)[order].astype(np.int16)}
+            run = {"score": run["score"][order], "cell": trials["cell"][chosen][order].astype(np.int16)}
         else:
-            run["score"].sort()
+            sort_in_place(run["score"])
         cuts = np.r_[
             0,
             np.column_stack([run["score"].searchsorted(edges, side) for side in ("left", "right")]).ravel(),

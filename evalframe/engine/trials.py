@@ -23,6 +23,7 @@ from evalframe.formats.ids import gather_found, refuse_collisions
 from evalframe.formats.numbering import factorize
 from evalframe.formats.trials import TrialFile
 from evalframe.plan.keys import Key
+from evalframe.sorting import selection
 
 UNUSED = -1
 BLOCK_TRIALS = (1 << 16, 1 << 22)
@@ -247,5 +248,5 @@ def name_trials(pairs: Artifact, at: np.ndarray) -> list[str]:
 
 
 def used(labels: np.ndarray) -> np.ndarray | slice:
-    """The places of a block's labelled trials."""
-    return slice(None) if labels.min() >= NONTARGET else np.flatnonzero(labels != UNUSED)
+    """An index for a block's labelled trials."""
+    return slice(None) if labels.min() >= NONTARGET else selection(labels != UNUSED)
