@@ -1,41 +1,145 @@
-"""What a run leaves for people to read."""
+"""What a run leaves for people to read: plots, tables, and a page that holds them all."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import tempfile
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from evalframe.engine.outcomes import SetOutcome, SystemOutcome
+from evalframe.errors import counted
 from evalframe.formats.files import replacing
 from evalframe.metrics.costs import Prior
-from evalframe.report.plots import PLOTS, Curves, OperatingPoint, save_plot
+from evalframe.report import plots, setting_tables
+from evalframe.report.cells import Entry, Table
+from evalframe.report.figure_tables import lists_table
+from evalframe.report.model_tables import model_tables
+from evalframe.report.page import page_html
+from evalframe.report.rendering import as_latex, as_markdown, write_csv
+from evalframe.report.sections import CAPTIONS, Chapter, Section, figure_sections, hard_sections
+
+REPORT_FILE = "report.html"
 
 
 def write_report(
-    folder: Path, results: Mapping[str, Any], outcomes: Sequence[SetOutcome], title: str, formats: Sequence[str]
+    folder: Path, results: Entry, outcomes: Sequence[SetOutcome], title: str, formats: Sequence[str]
 ) -> Iterator[str]:
     """Writes each file, and yields its path from the folder. `formats` are the plots'."""
-    for outcome in outcomes:
+    protocols = [outcome.trial_set.protocol.model_dump(mode="json") for outcome in outcomes]
+    settings = [*protocols, *(one["settings"] for one in results["systems"])]
+    chapters = []
+    if by_list := lists_table(results["systems"]):
+        guide = "Each system's equal error rate and minimum detection cost on each list. Lower is better."
+        chapters.append(Chapter("", "", [Section("All sets", guide, [by_list])]))
+    for outcome, protocol in zip(outcomes, protocols, strict=True):
         trial_set = outcome.trial_set
-        if not trial_set.labelled:
-            continue
-        confusions = {name: one.entry["confusion"] for name, one in outcome.systems.items() if trial_set.of_languages}
-        curves = {name: _curves(system) for name, system in outcome.systems.items()}
-        for kind, drawn in (dict.fromkeys(PLOTS, curves) | ({"confusion": confusions} if confusions else {})).items():
-            names = [f"{kind}{trial_set.suffix}.{ending}" for ending in formats]
-            with ExitStack() as stack:
-                paths = [stack.enter_context(replacing(folder / name)) for name in names]
-                save_plot(kind, drawn, ", ".join(filter(None, [title, trial_set.name])), paths)
-            yield from names
+        own = {key: _of_set(results[key], trial_set.name) for key in ("systems", "comparisons", "hard")}
+        hard = next(iter(own["hard"]), None)
+        pngs = yield from _write_plots(folder, outcome, hard, title, formats)
+        sections = [
+            *figure_sections(own["systems"], own["comparisons"], results["eer_definition"], _models(outcome), pngs),
+            *(hard_sections(hard, pngs) if hard else ()),
+            Section(
+                "Settings",
+                "What these results were computed with, defaults included. Files are shown without their folders.",
+                [setting_tables.protocol_table(protocol), setting_tables.systems_table(own["systems"])],
+            ),
+        ]
+        heading = trial_set.title if trial_set.name or len(outcomes) > 1 else ""
+        chapters.append(Chapter(heading, trial_set.suffix, sections))
+    chapters.append(Chapter("All sets" * (len(outcomes) > 1), "", list(_closing_sections(results, settings))))
+
+    for chapter in chapters:
+        yield from _write_tables(folder, chapter)
+    warnings = setting_tables.without_folders(results["warnings"], settings)
+    yield _write(folder, REPORT_FILE, page_html(title or "Evaluation report", _summary(results), warnings, chapters))
 
 
-def _curves(system: SystemOutcome) -> Curves:
-    points, costs = [], system.entry["costs"]
+def _of_set(entries: Sequence[Entry], name: str | None) -> list[Entry]:
+    return [one for one in entries if one["set"] == name]
+
+
+def _summary(results: Entry) -> str:
+    systems, sets = ({one[key] for one in results["systems"]} for key in ("name", "set"))
+    tested = counted(len(sets), "set") if len(sets) > 1 else counted(results["systems"][0]["trials"], "trial")
+    return f"{counted(len(systems), 'system')} on {tested}, evaluated with evalframe {results['version']}."
+
+
+def _closing_sections(results: Entry, settings: Any) -> Iterator[Section]:
+    if unusable := setting_tables.unusable_table(results["unusable"], settings):
+        yield Section("Left out", "No system was trained or tested on these utterances.", [unusable])
+    guide = "Quote these with the results, so that others can repeat them."
+    yield Section("Versions", guide, [setting_tables.versions_table(results["version"])])
+
+
+def _models(outcome: SetOutcome) -> list[Table]:
+    """From the stored arrays, since a table with every id would have to be sorted."""
+    trial_set = outcome.trial_set
+    if not trial_set.labelled or "model" not in trial_set.breakdown.sides:
+        return []
+    stored = {name: system.artifacts["per_model"] for name, system in outcome.systems.items()}
+    counts, eers = next(iter(stored.values())).read("counts"), {name: one.read("eer") for name, one in stored.items()}
+    return model_tables(outcome.trials.models, counts, eers, f"per-model{trial_set.suffix}.tsv")
+
+
+def _write(folder: Path, name: str, text: str) -> str:
+    with replacing(folder / name) as path:
+        path.write_text(text, encoding="utf-8", newline="\n")
+    return name
+
+
+def _write_tables(folder: Path, chapter: Chapter) -> Iterator[str]:
+    for table in chapter.tables:
+        with replacing(folder / chapter.file(table)) as path:
+            write_csv(table, path)
+        yield chapter.file(table)
+        yield _write(folder, chapter.file(table, "md"), as_markdown(table))
+        yield _write(folder, chapter.file(table, "tex"), as_latex(table))
+
+
+def _write_plots(
+    folder: Path, outcome: SetOutcome, hard: Entry | None, title: str, formats: Sequence[str]
+) -> Generator[str, None, dict[str, bytes]]:
+    """Returns the PNGs for the page. Unlike SVG, they cannot grow with the curves, and hold no ids or markup."""
+    trial_set = outcome.trial_set
+    pngs: dict[str, bytes] = {}
+    for kind, drawn in _to_draw(outcome, hard).items():
+        names = [f"{kind}{trial_set.suffix}.{ending}" for ending in formats]
+        with ExitStack() as stack:
+            paths = [stack.enter_context(replacing(folder / name)) for name in names]
+            if kind in CAPTIONS and "png" not in formats:
+                paths.append(Path(stack.enter_context(tempfile.TemporaryDirectory()), "plot.png"))
+            plots.save_plot(kind, drawn, ", ".join(filter(None, [title, trial_set.name])), paths)
+            if kind in CAPTIONS:
+                pngs[kind] = next(path for path in paths if path.suffix == ".png").read_bytes()
+        yield from names
+    return pngs
+
+
+def _to_draw(outcome: SetOutcome, hard: Entry | None) -> dict[str, Entry]:
+    if not outcome.trial_set.labelled:
+        return {}
+    thresholds = dict(zip(hard["systems"], hard["thresholds"], strict=True)) if hard and hard["at"] != "eer" else {}
+    curves = {name: _curves(system, thresholds.get(name)) for name, system in outcome.systems.items()}
+    drawn: dict[str, Entry] = dict.fromkeys(plots.PLOTS, curves)
+    if outcome.trial_set.of_languages:
+        drawn["confusion"] = {name: one.entry["confusion"] for name, one in outcome.systems.items()}
+    if hard:
+        study = hard["study"]
+        wanted = {"overlap": True, "hard-counts": study, "eer-ratio": study and study["ratios"]}
+        drawn |= {kind: hard for kind, is_wanted in wanted.items() if is_wanted}
+    return drawn
+
+
+def _curves(system: SystemOutcome, hard_threshold: float | None) -> plots.Curves:
+    points, entry = [], system.entry
     # The points of two tracks lie on curves of their own, and not on the pooled one.
-    for cost in costs if len({cost["track"] for cost in costs}) == 1 else ():
+    for cost in entry["costs"] if len({cost["track"] for cost in entry["costs"]}) == 1 else ():
         log_odds = -Prior(cost["p_target"], cost["c_miss"], cost["c_fa"]).bayes_threshold
         points += [
-            OperatingPoint(kind, cost["p_target"], log_odds, **rates) for kind, rates in cost["points"].items() if rates
+            plots.OperatingPoint(kind, cost["p_target"], log_odds, **rates)
+            for kind, rates in cost["points"].items()
+            if rates
         ]
     arrays = {name.removeprefix("curve_"): one for name, one in system.measured.items() if name.startswith("curve_")}
-    return Curves(eer=system.entry["eer"], threshold=system.entry["threshold"], points=points, **arrays)
+    return plots.Curves(entry["eer"], entry["threshold"], points=points, hard_threshold=hard_threshold, **arrays)

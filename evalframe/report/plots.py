@@ -1,6 +1,5 @@
 """DET, ROC, score, Bayes error and confusion plots, sized for one column of a paper."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
@@ -17,26 +16,23 @@ from matplotlib.patches import Patch
 from scipy.special import ndtr, ndtri
 
 from evalframe.metrics.languages import confusion_rows
+from evalframe.report.canvas import (
+    GUIDE,
+    PANEL_INCHES,
+    PAPER_STYLE,
+    SHAPES,
+    legend_below,
+    panel,
+    shortened,
+    system_style,
+    wrapped,
+)
+from evalframe.report.hard_plots import HARD_PLOTS
 
-PAPER_STYLE: list[Any] = [
-    "default",
-    {"font.size": 8, "axes.titlesize": 8, "legend.fontsize": 7, "legend.frameon": False, "legend.handlelength": 3},
-    {"legend.borderpad": 0, "axes.titlepad": 3},
-    {"lines.linewidth": 1.1, "lines.markersize": 4.5, "axes.grid": True, "axes.axisbelow": True, "grid.color": "0.92"},
-    {"text.parse_math": False, "pdf.fonttype": 42, "svg.hashsalt": "evalframe", "figure.dpi": 200},
-]
 UNDATED: dict[str, dict[str, None]] = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
-# Okabe and Ito's colours without the yellow. Seven colours and six dashes give 42 different pairs.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9")
-DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1)), (0, (9, 2)), (0, (4, 1, 1, 1, 1, 1)))
-SHAPES = "os^Dvp"
-GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.7, "zorder": 1.5}
 KIND_NAMES = {"minimum": "minDCF", "decisions": "Decisions", "actual": "actDCF"}  # in the key's order
 DET_TICKS_BY_PRIORITY = np.array([1, 10, 0.1, 50, 90, 0.01, 0.001, 99, 99.9, 30, 70, 20, 5, 3, 2, 0.3]) / 100
-PANEL_INCHES = 2.85
 MOST_LABELLED_LANGUAGES = 60
-# Unlike textwrap, breaks after the underscores and slashes that long system names are made of.
-TEXT_LINE = re.compile(r".{1,44}(?:$|(?<=[ _/-]))|.{44}", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -61,35 +57,11 @@ class Curves:
     log_odds: np.ndarray  # a grid of prior log odds
     actual_error: np.ndarray  # normalized Bayes error rate on that grid (1 = deciding by the prior alone)
     minimum_error: np.ndarray
-
-
-def _system_style(number: int) -> dict[str, Any]:
-    return {"color": COLOURS[number % len(COLOURS)], "linestyle": DASHES[number % len(DASHES)]}
-
-
-def _panel(height: float = PANEL_INCHES, **settings: Any) -> tuple[Figure, Axes]:
-    """The axes fill the figure and saving takes in the text around them, so no legend can shrink them."""
-    figure = Figure(figsize=(PANEL_INCHES, height))
-    return figure, figure.add_axes((0, 0, 1, 1), **settings)
-
-
-def _legend_below(figure: Figure, entries: Sequence[tuple[Artist, str]], columns: int = 1) -> None:
-    if entries:
-        top = (figure.get_tightbbox().y0 - 0.04) / figure.get_figheight()
-        handles, labels = zip(*entries, strict=True)
-        # Labels are set afterwards because older Matplotlib drops those that start with an underscore.
-        blanks = [""] * len(labels)
-        legend = figure.legend(handles, blanks, loc="upper center", bbox_to_anchor=(0.45, top), ncols=columns)
-        for text, label in zip(legend.get_texts(), labels, strict=True):
-            text.set_text(label)
-
-
-def _wrapped(text: str) -> str:
-    return "\n".join(line.rstrip() for line in TEXT_LINE.findall(text))
+    hard_threshold: float | None = None  # if hard trials are not taken at the EER's
 
 
 def _with_eer(name: str, curves: Curves) -> str:
-    return _wrapped(f"{name} (EER\N{NO-BREAK SPACE}{curves.eer:.2%})")
+    return wrapped(f"{name} (EER\N{NO-BREAK SPACE}{curves.eer:.2%})")
 
 
 def _deviates(rates: np.ndarray | Sequence[float]) -> np.ndarray:
@@ -130,7 +102,7 @@ def _mark_operating_points(axes: Axes, systems: Mapping[str, Curves]) -> list[tu
         place = _deviates([point.false_alarm, point.miss])
         key[label] = Line2D([], [], color="0.2", **marker)
         if axes.viewLim.contains(*place):
-            axes.plot(*place, color=_system_style(number)["color"], **marker)
+            axes.plot(*place, color=system_style(number)["color"], **marker)
             in_view.add(label)
     return [(handle, label if label in in_view else f"{label}\n(off the axes)") for label, handle in key.items()]
 
@@ -138,7 +110,7 @@ def _mark_operating_points(axes: Axes, systems: Mapping[str, Curves]) -> list[tu
 @style.context(PAPER_STYLE)
 def _det(systems: Mapping[str, Curves]) -> Figure:
     low, high = limits = _det_limits(systems)
-    figure, axes = _panel(xlabel="False alarm rate (%)", ylabel="Miss rate (%)", xlim=limits, ylim=limits)
+    figure, axes = panel(xlabel="False alarm rate (%)", ylabel="Miss rate (%)", xlim=limits, ylim=limits)
     ticks: list[float] = []
     for place in _deviates(DET_TICKS_BY_PRIORITY):
         if low <= place <= high and all(abs(place - tick) > (high - low) / 10 for tick in ticks):
@@ -148,11 +120,11 @@ def _det(systems: Mapping[str, Curves]) -> Figure:
     axes.plot(limits, limits, **GUIDE)
     entries = []
     for number, (name, curves) in enumerate(systems.items()):
-        (line,) = axes.plot(*map(_deviates, _dense_rates(curves)), **_system_style(number))
+        (line,) = axes.plot(*map(_deviates, _dense_rates(curves)), **system_style(number))
         entries.append((line, _with_eer(name, curves)))
-    _legend_below(figure, entries)
+    legend_below(figure, entries)
     with style.context({"legend.handlelength": 1, "legend.columnspacing": 1}):
-        _legend_below(figure, _mark_operating_points(axes, systems), columns=2)
+        legend_below(figure, _mark_operating_points(axes, systems), columns=2)
     return figure
 
 
@@ -160,18 +132,18 @@ def _det(systems: Mapping[str, Curves]) -> Figure:
 def _roc(systems: Mapping[str, Curves]) -> Figure:
     rarest = min(curves.false_alarm[curves.false_alarm > 0].min() for curves in systems.values())
     left = 100 * np.clip(rarest, 1e-6, 1e-3)
-    figure, axes = _panel(2.4, xlabel="False alarm rate (%)", ylabel="Hit rate (%)", xscale="log", xlim=(left, 100))
+    figure, axes = panel(2.4, xlabel="False alarm rate (%)", ylabel="Hit rate (%)", xscale="log", xlim=(left, 100))
     axes.xaxis.set_major_formatter("{x:g}")
     entries = []
     for number, (name, curves) in enumerate(systems.items()):
         false_alarm, miss = _dense_rates(curves)
         # Only the hit rates in view may set the vertical limits.
         in_view = false_alarm * 100 >= left / 2
-        (line,) = axes.plot(100 * false_alarm[in_view], 100 * (1 - miss[in_view]), **_system_style(number))
+        (line,) = axes.plot(100 * false_alarm[in_view], 100 * (1 - miss[in_view]), **system_style(number))
         entries.append((line, _with_eer(name, curves)))
     lowest = min(axes.dataLim.y0, 90)
     axes.set_ylim(lowest, 100 + (100 - lowest) / 50)
-    _legend_below(figure, entries)
+    legend_below(figure, entries)
     return figure
 
 
@@ -183,46 +155,45 @@ def _scores(systems: Mapping[str, Curves]) -> Figure:
     height, gap = max(0.8, 1.8 / rows), 0.45 + 0.13 * max(title.count("\n") for title in titles)
     figure = Figure(figsize=(PANEL_INCHES * (1.2 * columns - 0.2), rows * (height + gap) - gap))
     grid = figure.add_gridspec(rows, columns, left=0, right=1, bottom=0, top=1, wspace=0.2, hspace=gap / height)
+    hard = None
     for number, (title, curves) in enumerate(zip(titles, systems.values(), strict=True)):
         axes = figure.add_subplot(grid[number], title=title, ylabel="Density")
         axes.set_xlabel("Score" if number >= len(systems) - columns else "")
         widths = np.diff(curves.edges)
         nontarget = axes.stairs(curves.nontarget_shares / widths, curves.edges, fill=True, color="0.78")
-        axes.stairs(curves.target_shares / widths, curves.edges, linewidth=1.1, color=_system_style(number)["color"])
+        axes.stairs(curves.target_shares / widths, curves.edges, linewidth=1.1, color=system_style(number)["color"])
         threshold = axes.axvline(curves.threshold, color="0.2", linewidth=0.7)
+        if curves.hard_threshold is not None:
+            hard = axes.axvline(curves.hard_threshold, color="0.2", linewidth=0.9, linestyle="--")
     target = Patch(fill=False, edgecolor="0.2")
-    _legend_below(figure, [(nontarget, "Non-target"), (target, "Target"), (threshold, "EER threshold")], columns=3)
+    legend_below(figure, [(nontarget, "Non-target"), (target, "Target"), (threshold, "EER threshold")], columns=3)
+    legend_below(figure, [(hard, "Hard-trial threshold")] if hard else [])
     return figure
 
 
 @style.context(PAPER_STYLE)
 def _bayes_error(systems: Mapping[str, Curves]) -> Figure:
-    figure, axes = _panel(2.4, xlabel="Prior log odds", ylabel="Normalized Bayes error rate", ylim=(0, 1.2), xmargin=0)
+    figure, axes = panel(2.4, xlabel="Prior log odds", ylabel="Normalized Bayes error rate", ylim=(0, 1.2), xmargin=0)
     axes.locator_params("x", nbins=4)
     entries = []
     for number, (name, curves) in enumerate(systems.items()):
         # Dashes tell minimum from actual here, so staggered shapes tell the systems apart in grey.
         step = len(curves.log_odds) // 8 + 1
-        look = _system_style(number)
+        look = system_style(number)
         look.update(linestyle="-", marker=SHAPES[number % len(SHAPES)], markersize=3)
         look.update(markevery=(number * step // len(systems), step))
         (line,) = axes.plot(curves.log_odds, np.minimum(curves.actual_error, 1e3), **look)
         look.update(linestyle="--", fillstyle="none")
         axes.plot(curves.log_odds, curves.minimum_error, **look)
-        entries.append((line, _wrapped(name)))
+        entries.append((line, wrapped(name)))
     key = [(Line2D([], [], color="0.2"), "Actual"), (Line2D([], [], color="0.2", linestyle="--"), "Minimum")]
     key.append((axes.axhline(1, **GUIDE), "Prior alone"))
     costs = sorted({(point.log_odds, point.p_target) for curves in systems.values() for point in curves.points})
     if marks := [axes.axvline(log_odds, color="0.2", linewidth=0.7, linestyle=":") for log_odds, _ in costs]:
         key.append((marks[0], "P(tar) " + ", ".join(f"{p_target:g}" for _, p_target in costs)))
-    _legend_below(figure, entries)
-    _legend_below(figure, key, columns=2)
+    legend_below(figure, entries)
+    legend_below(figure, key, columns=2)
     return figure
-
-
-def _shortened(name: str) -> str:
-    """Dialects differ at the end of their names."""
-    return name if len(name) <= 20 else f"{name[:7]}\N{HORIZONTAL ELLIPSIS}{name[-12:]}"
 
 
 def _confusion(systems: Mapping[str, Any]) -> Figure:
@@ -234,12 +205,12 @@ def _confusion(systems: Mapping[str, Any]) -> Figure:
     for number, (name, confusion) in enumerate(systems.items(), 1):
         rows = confusion_rows(confusion)
         tests = np.array(list(rows.values()), float)
-        axes = figure.add_subplot(down, across, number, title=_wrapped(name), xlabel="Highest score", ylabel="Spoken")
+        axes = figure.add_subplot(down, across, number, title=wrapped(name), xlabel="Highest score", ylabel="Spoken")
         image = axes.imshow(100 * tests / tests.sum(axis=1, keepdims=True).clip(1), cmap="Blues", vmin=0, vmax=100)
         axes.grid(False)
         if is_labelled:
-            axes.set_xticks(range(len(languages)), list(map(_shortened, languages)), rotation=90, fontsize=6.5)
-            axes.set_yticks(range(len(rows)), list(map(_shortened, rows)), fontsize=6.5)
+            axes.set_xticks(range(len(languages)), list(map(shortened, languages)), rotation=90, fontsize=6.5)
+            axes.set_yticks(range(len(rows)), list(map(shortened, rows)), fontsize=6.5)
     figure.colorbar(image, ax=figure.axes, label="Share of a language's tests (%)", shrink=0.8 / down)
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
@@ -256,11 +227,14 @@ PLOTS: dict[str, Callable[[Mapping[str, Curves]], Figure]] = {
 
 @style.context(PAPER_STYLE)
 def save_plot(kind: str, systems: Mapping[str, Any], title: str, paths: Sequence[Path]) -> None:
-    """Draws once, and saves to each path in the format of its suffix. The kind is one of PLOTS, or "confusion"."""
-    figure = (PLOTS | {"confusion": _confusion})[kind](systems)
+    """Draws once, and saves to each path in the format of its suffix.
+
+    The kind is one of PLOTS or "confusion", or else one of HARD_PLOTS, which takes an entry of results["hard"].
+    """
+    figure = (PLOTS | HARD_PLOTS | {"confusion": _confusion})[kind](systems)
     if title:
         bottom = (figure.get_tightbbox().y1 + 0.06) / figure.get_figheight()
-        figure.suptitle(_wrapped(title), y=bottom, verticalalignment="bottom", fontsize=9)
+        figure.suptitle(wrapped(title), y=bottom, verticalalignment="bottom", fontsize=9)
     bounds = figure.get_tightbbox().padded(0.04)
     for path in paths:
         figure.savefig(path, bbox_inches=bounds, metadata=UNDATED.get(path.suffix.lower()))

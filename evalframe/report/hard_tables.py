@@ -1,0 +1,220 @@
+"""The tables of a set's hard trials. Each builder takes its entry of results["hard"], and gives no table or one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from evalframe.errors import counted
+from evalframe.report.cells import (
+    Cell,
+    Entry,
+    Table,
+    are_numbered,
+    count,
+    expected,
+    number,
+    percent,
+    score,
+    shaded,
+    share,
+    system_columns,
+    with_span,
+)
+from evalframe.report.figure_tables import figure_cells
+
+SAME_TRIALS = 0.5  # the overlap of a system with itself
+
+
+def threshold_name(hard: Entry) -> str:
+    name = {"eer": "EER", "min_dcf": "minDCF", "act_dcf": "Bayes"}[hard["at"]]
+    return f"{name} threshold" + (f" for Ptarget = {hard['p_target']:g}" if hard["p_target"] else "")
+
+
+def list_text(hard: Entry) -> str:
+    """What the hard list is."""
+    listed, systems = hard["list"], len(hard["systems"])
+    if listed["method"] == "svm":
+        rule = "the SVM's support vectors" if hard["svm"]["select"] == "support" else "those that the SVM gets wrong"
+    elif listed["at_least"] in (None, systems):
+        rule = "those that are hard for every system"
+    else:
+        rule = f"those that are hard for at least {listed['at_least']} of the {systems} systems"
+    sizes = f"{counted(listed['trials'], 'trial')}, with {counted(listed['targets'], 'target')}"
+    return f"The hard list has {sizes}: {rule}. It is in {listed['file']}."
+
+
+def overlap_table(hard: Entry, narrow: bool = True) -> Table:
+    """Runs of earlier versions have no expected values."""
+    systems, by_chance = hard["systems"], hard.get("overlap_expected")
+    numbered = narrow and are_numbered(systems)
+
+    def cell(one: int, other: int) -> Cell:
+        overlap, chance = hard["overlap"][one][other], by_chance and by_chance[one][other]
+        own, beside = percent(overlap, 1 if numbered else 3), percent(chance).plain[""]
+        aside = "" if chance is None else expected(100 * chance).text
+        return shaded(Cell(own.text, {**own.plain, "expected": beside}, aside), overlap, SAME_TRIALS)
+
+    rows = [
+        [
+            Cell(f"{at + 1} {name}", {"": name}) if numbered else name,
+            count(hard["per_system"][at]),
+            *(cell(at, other) for other in range(len(systems))),
+        ]
+        for at, name in enumerate(systems)
+    ]
+    notes = [f"Hard for every system: {hard['common']:,}, of which {hard['common_targets']:,} are targets."]
+    if "common_expected" in hard:
+        notes.append(f"Systems that err independently would share {expected(hard['common_expected']).text}.")
+    header = ["system", "hard", *(system_columns(systems)[0] if numbered else systems)]
+    title = "Hard trials, and their overlap in % (50 is the same trials)"
+    asides = "In brackets: the overlap in % that is expected of systems that err independently."
+    return Table("overlap", title, header, rows, 1, notes, asides)
+
+
+def chance_overlap_text(hard: Entry) -> Iterator[str]:
+    """For the terminal, which leaves out the expected values of `overlap_table`."""
+    if values := [100 * one for row in hard["overlap_expected"] for one in row if one is not None]:
+        ends = dict.fromkeys(expected(end).text for end in (min(values), max(values)))
+        yield f"Their overlap would be {' to '.join(ends)}%."
+
+
+def thresholds_table(hard: Entry) -> Table:
+    columns = (hard[key] for key in ("systems", "thresholds", "per_system", "per_system_targets", "tied"))
+    rows = [
+        [name, score(threshold), *map(count, (trials, targets, trials - targets, tied)), share(trials, hard["trials"])]
+        for name, threshold, trials, targets, tied in zip(*columns, strict=True)
+    ]
+    header = ["system", "threshold", "hard", "targets", "non-targets", "tied", "% of trials"]
+    notes = ["tied: trials whose score equals the threshold."]
+    notes += ["A system with no threshold rejects every trial."] * (None in hard["thresholds"])
+    return Table("hard-thresholds", f"Hard trials at the {threshold_name(hard)}", header, rows, 1, notes)
+
+
+def counts_table(hard: Entry) -> Table:
+    def cells(one: Entry) -> list[Cell]:
+        return [count(one["trials"]), count(one["targets"]), expected(one["expected"])]
+
+    rows = [[count(one["systems"]), *cells(one["exactly"]), *cells(one["at_least"])] for one in hard["counts"]]
+    header = ["k", "exactly k", "targets", "expected", "at least k"]
+    # Each heading is used twice, which a CSV file must spell out.
+    again = [Cell(heading, {"": f"at least k {heading}"}) for heading in ("targets", "expected")]
+    notes = ["expected: the trials, if systems erred independently."]
+    return Table("hard-counts", "Trials that are hard for k systems", [*header, *again], rows, 1, notes)
+
+
+def svm_table(hard: Entry) -> Table | None:
+    if not (svm := hard["svm"]):
+        return None
+    columns = hard["systems"], svm["weights"], svm["means"], svm["deviations"]
+    rows = [[name, *map(score, values)] for name, *values in zip(*columns, strict=True)]
+    chosen = "Its support vectors" if svm["select"] == "support" else "It gets wrong"
+    shares = [
+        f"{value:.1%} of {whole}"
+        for value, whole in ((svm["share_of_common"], "those"), (svm["share_in_common"], "its own"))
+        if value is not None
+    ]
+    notes = [
+        f"{chosen}: {counted(svm['hard'], 'trial')}, with {counted(svm['hard_targets'], 'target')}.",
+        f"Among them are {svm['common_inside']:,} of the {hard['common']:,} that are hard for every system"
+        + (f": {' and '.join(shares)}." if shares else "."),
+        f"Bias {score(svm['bias']).text}, C = {svm['C']:g}, classes {'balanced' if svm['balanced'] else 'unweighted'}; "
+        f"gap {svm['gap']:.2g} at tolerance {svm['tolerance']:g}; passes: {svm['passes']:,}.",
+    ]
+    header = ["system", "weight", "mean", "deviation"]
+    return Table("hard-svm", "A linear SVM on the systems' standardized scores", header, rows, 1, notes)
+
+
+def hardest_table(hard: Entry) -> Table | None:
+    rows = [
+        [
+            one["model"],
+            one["test"],
+            "target" if one["target"] else "non-target",
+            count(one["systems"]),
+            number(one["depth"], ".2f"),
+            *map(score, one["scores"]),
+        ]
+        for one in hard["hardest"]
+    ]
+    headings, key = system_columns(hard["systems"])
+    notes = [
+        "hard for: how many systems. The last columns are their scores.",
+        "depth: the mean distance past the thresholds, each in units of that system's mean distance on the hard list.",
+    ]
+    header = ["model", "test", "label", "hard for", "depth", *headings]
+    return Table("hardest", "The hardest trials", header, rows, 3, notes + key) if rows else None
+
+
+def _figures_table(name: str, where: str, entries: Sequence[Entry]) -> Table:
+    headings, cells = figure_cells(entries)
+    title = f"Figures {where}: {counted(entries[0]['trials'], 'trial')}, {counted(entries[0]['targets'], 'target')}"
+    rows = [[one["name"], *row] for one, row in zip(entries, cells, strict=True)]
+    notes = ["Figures need both targets and non-targets, so there are none."] * (not headings)
+    return Table(name, title, ["system", *headings], rows, 1, notes)
+
+
+def on_list_table(hard: Entry) -> Table:
+    table = _figures_table("on-list", "on the hard list", hard["study"]["on_list"])
+    note = "The list was chosen for the systems' errors, so an EER near 100% is to be expected."
+    return replace(table, notes=table.notes or [note])
+
+
+def without_list_table(hard: Entry) -> Table:
+    return _figures_table("without-list", "without the hard list", hard["study"]["without_list"])
+
+
+def ratios_table(hard: Entry) -> Table | None:
+    if not (ratios := hard["study"]["ratios"]):
+        return None
+    rows = [
+        [name, *(with_span(percent, one["eer"][at], (one["low"][at], one["high"][at])) for one in ratios)]
+        for at, name in enumerate(hard["systems"])
+    ]
+    sizes = ", ".join(f"{one['targets']:,}:{one['nontargets']:,}" for one in ratios)
+    notes = [f"Means over random subsamples, of these targets:non-targets: {sizes}."]
+    header = ["system", *(f"{one['ratio']:g}" for one in ratios)]
+    asides = "In brackets: the range of 95% of the subsamples."
+    return Table("eer-ratio", "EER % by the non-targets per target", header, rows, 1, notes, asides)
+
+
+def _tally(one: Entry) -> list[Cell]:
+    return [*(count(one[key]) for key in ("trials", "targets", "hard", "hard_targets")), expected(one["expected"])]
+
+
+TALLY = ["trials", "targets", "hard", "hard targets", "expected"]
+EXPECTED = "hard: on the hard list. expected: as many, if its targets and its non-targets were spread evenly."
+
+
+def suspects_table(hard: Entry, what: str) -> Table | None:
+    """Of "recordings" or of "speakers"."""
+    rows = [
+        [
+            one["name"],
+            Cell(one["confused_with"] or "-", {"": one["confused_with"]}),
+            count(one["confused"]),
+            *_tally(one),
+            number(one["surprise"], ",.1f"),
+        ]
+        for one in hard["study"][what]
+    ]
+    header = [what.removesuffix("s"), "confused with", "times", *TALLY, "surprise"]
+    notes = [
+        EXPECTED,
+        "surprise: a log-likelihood ratio. confused with: the other side of most of its hard non-targets.",
+        f"All {what} are in hard-{what}{'-' + hard['set'] if hard['set'] else ''}.tsv.",
+    ]
+    title = f"The {what} with the most surprising share of the hard list"
+    return Table(f"hard-{what}", title, header, rows, 2, notes) if rows else None
+
+
+def hard_conditions_table(hard: Entry) -> Table | None:
+    rows = [
+        [
+            one["name"],
+            *_tally(one),
+            share(one["hard"], one["trials"]),
+            number(one["hard"] / one["expected"] if one["expected"] else None, ".2f"),
+        ]
+        for one in hard["study"]["conditions"]
+    ]
+    header = ["condition", *TALLY, "hard %", "hard/expected"]
+    return Table("hard-conditions", "The hard list by condition", header, rows, 1, [EXPECTED]) if rows else None
