@@ -41,17 +41,18 @@ def _worst_table(
     models = pl.DataFrame({"mean": means, "trials": counts[places].sum(axis=1), "place": places})
     descending = [True, True, False]
     worst = models.lazy().sort(models.columns, descending=descending).head(WORST_SHOWN).collect()
+    most = max(float(own[worst["place"].to_numpy()].max()) for own in eers.values())
     rows = [
         [
             ids[place],
             count(trials),
             count(int(counts[place, TARGET])),
-            *(shaded(percent(eer), eer, 1) for eer in (float(own[place]) for own in eers.values())),
+            *(shaded(percent(eer), eer, most) for eer in (float(own[place]) for own in eers.values())),
         ]
         for _, trials, place in worst.rows()
     ]
     headings, key = system_columns(list(eers))
-    order = "By the mean over the systems. " * (len(eers) > 1)
-    notes = [f"{order}This shows {len(rows)} of {counted(len(places), 'model')}; {file} has all.", *key]
+    notes = [f"These are {len(rows)} of {len(places):,} models. {file} has all."] * (len(rows) < len(places))
+    notes += ["They are ranked by the mean over the systems."] * (len(eers) > 1) + key
     header = ["model", "trials", "targets", *headings]
     return Table("worst-models", "EER % of the worst models", header, rows, 1, notes)

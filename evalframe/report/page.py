@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
-from math import ceil
 
 from jinja2 import Environment, StrictUndefined, Template
 
@@ -35,7 +34,7 @@ def _template() -> Template:
     page, css = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.html", "page.css"))
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"cell": as_cell, "printable": printable, "base64": _base64, "png_size": _png_size}
-    environment.filters |= {"bounded": _bounded, "notes": all_notes, "step": lambda shade: ceil(SHADES * shade)}
+    environment.filters |= {"bounded": _bounded, "notes": all_notes, "step": lambda shade: round(SHADES * shade)}
     environment.tests["table"] = lambda part: isinstance(part, Table)
     return environment.from_string(page, {"css": css, "css_hash": _base64(sha256(css.encode()).digest())})
 

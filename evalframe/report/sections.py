@@ -120,8 +120,8 @@ def figure_sections(
     if models:
         yield Section(
             "Models",
-            f"Each {'language' if systems[0]['confusion'] else 'enrolled'} model has an EER on its own trials, which "
-            "shows whether the errors come from a few of them. The EER of a model with few trials is coarse.",
+            f"The model of each {'language' if systems[0]['confusion'] else 'speaker'} has an EER on its own trials, "
+            "which shows whether the errors come from a few of them. The EER of a model with few trials is coarse.",
             models,
         )
 
