@@ -11,7 +11,7 @@ from evalframe.errors import counted
 from evalframe.formats.files import replacing
 from evalframe.metrics.costs import Prior
 from evalframe.report import plots, setting_tables
-from evalframe.report.cells import Entry, Table
+from evalframe.report.cells import Entry, Table, suffix_of
 from evalframe.report.figure_tables import lists_table
 from evalframe.report.model_tables import model_tables
 from evalframe.report.page import page_html
@@ -25,29 +25,31 @@ def write_report(
     folder: Path, results: Entry, outcomes: Sequence[SetOutcome], title: str, formats: Sequence[str]
 ) -> Iterator[str]:
     """Writes each file, and yields its path from the folder. `formats` are the plots'."""
-    protocols = [outcome.trial_set.protocol.model_dump(mode="json") for outcome in outcomes]
-    settings = [*protocols, *(one["settings"] for one in results["systems"])]
-    chapters = []
+    # A study of a finished run has no outcome for a set without labels.
+    by_name = {outcome.trial_set.name: outcome for outcome in outcomes}
+    protocols = {name: outcome.trial_set.protocol.model_dump(mode="json") for name, outcome in by_name.items()}
+    settings = [protocols, *(one["settings"] for one in results["systems"])]
+    names, chapters = list(dict.fromkeys(one["set"] for one in results["systems"])), []
     if by_list := lists_table(results["systems"]):
         guide = "Each system's equal error rate and minimum detection cost on each list. Lower is better."
-        chapters.append(Chapter("", "", [Section("All sets", guide, [by_list])]))
-    for outcome, protocol in zip(outcomes, protocols, strict=True):
-        trial_set = outcome.trial_set
-        own = {key: _of_set(results[key], trial_set.name) for key in ("systems", "comparisons", "hard")}
-        hard = next(iter(own["hard"]), None)
-        pngs = yield from _write_plots(folder, outcome, hard, title, formats)
+        chapters.append(Chapter("", "", [Section("Overview", guide, [by_list])]))
+    for name in names:
+        systems, comparisons, found = (_of_set(results[key], name) for key in ("systems", "comparisons", "hard"))
+        hard, models, pngs = next(iter(found), None), [], {}
+        if systems[0]["targets"] is not None:
+            pngs = yield from _write_plots(folder, by_name[name], hard, title, formats)
+            models = _models(by_name[name])
+        protocol = setting_tables.protocol_table(protocols[name]) if name in protocols else None
+        guide = "What these results were computed with, defaults included. Files are shown without their folders."
         sections = [
-            *figure_sections(own["systems"], own["comparisons"], results["eer_definition"], _models(outcome), pngs),
+            *figure_sections(systems, comparisons, results["eer_definition"], models, pngs),
             *(hard_sections(hard, pngs) if hard else ()),
-            Section(
-                "Settings",
-                "What these results were computed with, defaults included. Files are shown without their folders.",
-                [setting_tables.protocol_table(protocol), setting_tables.systems_table(own["systems"])],
-            ),
+            Section("Settings", guide, [protocol, setting_tables.systems_table(systems)]),
         ]
-        heading = trial_set.title if trial_set.name or len(outcomes) > 1 else ""
-        chapters.append(Chapter(heading, trial_set.suffix, sections))
-    chapters.append(Chapter("All sets" * (len(outcomes) > 1), "", list(_closing_sections(results, settings))))
+        chapters.append(
+            Chapter(f"Set {name}" if name else "Set (protocol)" * (len(names) > 1), suffix_of(name), sections)
+        )
+    chapters.append(Chapter("All sets" * (len(names) > 1), "", list(_closing_sections(results, settings))))
 
     for chapter in chapters:
         yield from _write_tables(folder, chapter)
@@ -75,7 +77,7 @@ def _closing_sections(results: Entry, settings: Any) -> Iterator[Section]:
 def _models(outcome: SetOutcome) -> list[Table]:
     """From the stored arrays, since a table with every id would have to be sorted."""
     trial_set = outcome.trial_set
-    if not trial_set.labelled or "model" not in trial_set.breakdown.sides:
+    if "model" not in trial_set.breakdown.sides:
         return []
     stored = {name: system.artifacts["per_model"] for name, system in outcome.systems.items()}
     counts, eers = next(iter(stored.values())).read("counts"), {name: one.read("eer") for name, one in stored.items()}
@@ -117,8 +119,6 @@ def _write_plots(
 
 
 def _to_draw(outcome: SetOutcome, hard: Entry | None) -> dict[str, Entry]:
-    if not outcome.trial_set.labelled:
-        return {}
     thresholds = dict(zip(hard["systems"], hard["thresholds"], strict=True)) if hard and hard["at"] != "eer" else {}
     curves = {name: _curves(system, thresholds.get(name)) for name, system in outcome.systems.items()}
     drawn: dict[str, Entry] = dict.fromkeys(plots.PLOTS, curves)

@@ -8,6 +8,7 @@ import pytest
 from matplotlib.image import imread
 from scipy.special import expit, logit, ndtr, ndtri
 
+from evalframe.report.hard_plots import HARD_PLOTS
 from evalframe.report.plots import PLOTS, Curves, OperatingPoint, save_plot
 
 
@@ -108,6 +109,34 @@ def test_scores_get_a_panel_of_densities_for_each_system():
             density, edges, _ = patch.get_data()
             assert np.allclose(density * np.diff(edges), shares)
         assert axes.lines[0].get_xdata()[0] == curves.threshold
+
+
+def test_scores_show_the_threshold_of_hard_trials_where_a_system_has_one():
+    curves = simulated(trials=200)
+    figure = PLOTS["scores"]({"a": replace(curves, hard_threshold=4.5), "fusion": curves})
+    lines = [[line.get_xdata()[0] for line in axes.lines] for axes in figure.axes]
+    assert lines == [[curves.threshold, 4.5], [curves.threshold]]
+    assert "Hard-trial threshold" in legend_texts(figure)
+
+
+def test_the_overlap_is_written_in_its_cells_and_many_systems_get_a_colour_bar():
+    (axes,) = HARD_PLOTS["overlap"]({"systems": ["a", "b"], "overlap": [[0.5, 0.1234], [0.1234, None]]}).axes
+    assert [text.get_text() for text in axes.texts] == ["50.0", "12.3", "12.3", "-"]
+    (axes,) = HARD_PLOTS["overlap"]({"systems": [f"s{at}" for at in range(48)], "overlap": np.eye(48) / 2}).axes
+    assert axes.images[0].colorbar and not axes.texts
+    assert all(
+        left.x1 < right.x0 for left, right in pairwise(one.get_window_extent() for one in axes.get_xticklabels())
+    )
+
+
+def test_hard_counts_and_ratios_draw_their_entries():
+    counts = [{"exactly": {"trials": found, "expected": by_chance}} for found, by_chance in ((99, 98), (0, 2), (1, 0))]
+    (axes,) = HARD_PLOTS["hard-counts"]({"trials": 100, "counts": counts}).axes
+    assert [bar.get_height() for bar in axes.patches] == [99, 0, 1]
+    assert list(axes.lines[0].get_ydata()) == [98, 2, 0]
+    ratios = [{"ratio": ratio, "eer": [0.1, 0.2 * ratio], "low": [0, 0], "high": [0.3, 0.5]} for ratio in (0.5, 2)]
+    (axes,) = HARD_PLOTS["eer-ratio"]({"systems": ["a", "b"], "study": {"ratios": ratios}}).axes
+    assert np.allclose(axes.lines[1].get_xydata(), [[0.5, 10], [2, 40]])
 
 
 def test_bayes_error_shows_actual_minimum_and_the_costs():

@@ -145,7 +145,7 @@ def test_the_terminal_has_a_study_in_short_and_the_runs_of_earlier_versions(stud
     kept = ("set", "systems", "per_system", "tied", "overlap", "common", "common_targets")
     old = results_text(study.results | {"hard": [{key: hard[key] for key in kept} | {"svm": None}]})
     assert old.endswith(f"{hard['common']}, of which {hard['common_targets']} are targets.")
-    assert re.fullmatch(r"\nSystems that err independently would share [\d.e-]+", plain.removeprefix(old))
+    assert re.fullmatch(r"\nSystems that err independently would share [\d.e-]+ trials\.", plain.removeprefix(old))
 
 
 def test_the_size_does_not_grow_with_the_trials(tmp_path):
@@ -174,15 +174,17 @@ def test_many_systems_and_conditions_are_bounded(browser, tmp_path, monkeypatch)
     assert re.search(r"^system +hard +1 +2 .* 12$", results_text(run.results), re.MULTILINE)
 
 
-def test_one_page_has_all_sets_of_an_experiment(browser, tmp_path, monkeypatch):
+@pytest.mark.parametrize("studied_later", [False, True])
+def test_one_page_has_all_sets_of_an_experiment(browser, tmp_path, monkeypatch, studied_later):
     monkeypatch.setattr("evalframe.report.plots.PLOTS", {})
     protocol = VectorProtocol(tmp_path)
     write_table(tmp_path / "blind.tsv", "model test", [trial[:2] for trial in protocol.trials])
     sets = {"women": {"where": "gender = 'f'"}, "blind": {"trials": str(tmp_path / "blind.tsv")}}
-    run = protocol.run({"cosine": {"model": "cosine"}}, sets=sets, options={"report": True})
-    with opened(browser, run, 390) as page:
+    run = protocol.run({"cosine": {"model": "cosine"}, "svm": {}}, sets=sets, options={"report": not studied_later})
+    with opened(browser, evalframe.hard(run, progress=False) if studied_later else run, 390) as page:
+        assert len(rows_of(page, "without-list-women")) == 2 * studied_later
         assert rows_of(page, "by-list")[0][2].startswith(f"{100 * run.figures('cosine', 'women')['eer']:.3f} / ")
         assert ["where", "gender = 'f'"] in rows_of(page, "protocol-women")
-        assert ["cosine", "model: kind = cosine"] in rows_of(page, "settings-blind")
+        assert ["cosine", "vectors: kind = file, path = [vectors.ark]"] in rows_of(page, "settings-blind")
         assert "without labels" in page.inner_text("main")
         assert str(tmp_path) not in page.content()

@@ -61,7 +61,7 @@ def _counts(hard: Entry) -> Figure:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter("{x:,.12g}")
     axes.minorticks_off()
-    bars = axes.bar(range(len(found)), found, color=COLOURS[0])
+    bars = axes.bar(range(len(found)), found, color="#9ecae1")
     (line,) = axes.plot(by_chance, color=COLOURS[1], marker="o", markersize=3.5 if len(found) < 20 else 2)
     legend_below(figure, [(bars[0], "Observed"), (line, "Expected, if systems erred independently")])
     return figure
@@ -74,16 +74,17 @@ def _ratios(hard: Entry) -> Figure:
         100 * np.array([one[key] for one in hard["study"]["ratios"]], float).T for key in ("eer", "low", "high")
     )
     figure, axes = panel(2.2, xlabel="Non-targets per target", ylabel="EER (%)", xscale="log")
-    axes.set_xticks(ratios, [f"{ratio:.3g}" for ratio in ratios])
+    axes.xaxis.set_major_formatter("{x:g}")
+    if max(ratios) < 100 * min(ratios):  # too few powers of ten to go by
+        axes.set_xticks(ratios[:: len(ratios) // 6 + 1])
     axes.minorticks_off()
-    axes.ticklabel_format(axis="y", useOffset=False)
     entries: list[tuple[Artist, str]] = []
     for number, name in enumerate(hard["systems"]):
         look = system_style(number)
         axes.fill_between(ratios, low[number], high[number], color=look["color"], alpha=0.12, linewidth=0)
         (line,) = axes.plot(ratios, eer[number], marker=SHAPES[number % len(SHAPES)], markersize=3, **look)
         entries.append((line, wrapped(name)))
-    axes.set_ylim(0, 102 if np.nanmax(high) > 50 else None)
+    axes.set_ylim(bottom=0)
     legend_below(figure, entries)
     return figure
 

@@ -16,6 +16,7 @@ from evalframe.report.cells import (
     score,
     shaded,
     share,
+    suffix_of,
     system_columns,
     with_span,
 )
@@ -63,7 +64,7 @@ def overlap_table(hard: Entry, narrow: bool = True) -> Table:
     ]
     notes = [f"Hard for every system: {hard['common']:,}, of which {hard['common_targets']:,} are targets."]
     if "common_expected" in hard:
-        notes.append(f"Systems that err independently would share {expected(hard['common_expected']).text}.")
+        notes.append(f"Systems that err independently would share {expected(hard['common_expected']).text} trials.")
     header = ["system", "hard", *(system_columns(systems)[0] if numbered else systems)]
     title = "Hard trials, and their overlap in % (50 is the same trials)"
     asides = "In brackets: the overlap in % that is expected of systems that err independently."
@@ -74,7 +75,7 @@ def chance_overlap_text(hard: Entry) -> Iterator[str]:
     """For the terminal, which leaves out the expected values of `overlap_table`."""
     if values := [100 * one for row in hard["overlap_expected"] for one in row if one is not None]:
         ends = dict.fromkeys(expected(end).text for end in (min(values), max(values)))
-        yield f"Their overlap would be {' to '.join(ends)}%."
+        yield f"Such systems would overlap by {' to '.join(ends)}%."
 
 
 def thresholds_table(hard: Entry) -> Table:
@@ -97,7 +98,7 @@ def counts_table(hard: Entry) -> Table:
     header = ["k", "exactly k", "targets", "expected", "at least k"]
     # Each heading is used twice, which a CSV file must spell out.
     again = [Cell(heading, {"": f"at least k {heading}"}) for heading in ("targets", "expected")]
-    notes = ["expected: the trials, if systems erred independently."]
+    notes = ["targets: the targets among them. expected: their number, if systems erred independently."]
     return Table("hard-counts", "Trials that are hard for k systems", [*header, *again], rows, 1, notes)
 
 
@@ -106,16 +107,13 @@ def svm_table(hard: Entry) -> Table | None:
         return None
     columns = hard["systems"], svm["weights"], svm["means"], svm["deviations"]
     rows = [[name, *map(score, values)] for name, *values in zip(*columns, strict=True)]
-    chosen = "Its support vectors" if svm["select"] == "support" else "It gets wrong"
-    shares = [
-        f"{value:.1%} of {whole}"
-        for value, whole in ((svm["share_of_common"], "those"), (svm["share_in_common"], "its own"))
-        if value is not None
-    ]
+    chosen = "takes as support vectors" if svm["select"] == "support" else "gets wrong"
+    inside = f"They include {svm['common_inside']:,} of the {hard['common']:,} that are hard for every system"
+    if svm["common_inside"]:
+        inside += f" ({svm['share_of_common']:.1%}), which make up {svm['share_in_common']:.1%} of them"
     notes = [
-        f"{chosen}: {counted(svm['hard'], 'trial')}, with {counted(svm['hard_targets'], 'target')}.",
-        f"Among them are {svm['common_inside']:,} of the {hard['common']:,} that are hard for every system"
-        + (f": {' and '.join(shares)}." if shares else "."),
+        f"The SVM {chosen} {counted(svm['hard'], 'trial')}, with {counted(svm['hard_targets'], 'target')}.",
+        f"{inside}.",
         f"Bias {score(svm['bias']).text}, C = {svm['C']:g}, classes {'balanced' if svm['balanced'] else 'unweighted'}; "
         f"gap {svm['gap']:.2g} at tolerance {svm['tolerance']:g}; passes: {svm['passes']:,}.",
     ]
@@ -137,8 +135,8 @@ def hardest_table(hard: Entry) -> Table | None:
     ]
     headings, key = system_columns(hard["systems"])
     notes = [
-        "hard for: how many systems. The last columns are their scores.",
-        "depth: the mean distance past the thresholds, each in units of that system's mean distance on the hard list.",
+        "hard for: the number of systems. The last columns are the systems' scores.",
+        "depth: the mean distance past the thresholds, each in units of that system's mean distance over all trials.",
     ]
     header = ["model", "test", "label", "hard for", "depth", *headings]
     return Table("hardest", "The hardest trials", header, rows, 3, notes + key) if rows else None
@@ -154,7 +152,7 @@ def _figures_table(name: str, where: str, entries: Sequence[Entry]) -> Table:
 
 def on_list_table(hard: Entry) -> Table:
     table = _figures_table("on-list", "on the hard list", hard["study"]["on_list"])
-    note = "The list was chosen for the systems' errors, so an EER near 100% is to be expected."
+    note = "The list was chosen for the systems' errors, so EERs are high. Near 100% is normal where all err."
     return replace(table, notes=table.notes or [note])
 
 
@@ -163,17 +161,20 @@ def without_list_table(hard: Entry) -> Table:
 
 
 def ratios_table(hard: Entry) -> Table | None:
-    if not (ratios := hard["study"]["ratios"]):
-        return None
     rows = [
-        [name, *(with_span(percent, one["eer"][at], (one["low"][at], one["high"][at])) for one in ratios)]
-        for at, name in enumerate(hard["systems"])
+        [
+            number(one["ratio"], "g"),
+            count(one["targets"]),
+            count(one["nontargets"]),
+            *(with_span(percent, eer, ends) for eer, *ends in zip(one["eer"], one["low"], one["high"], strict=True)),
+        ]
+        for one in hard["study"]["ratios"]
     ]
-    sizes = ", ".join(f"{one['targets']:,}:{one['nontargets']:,}" for one in ratios)
-    notes = [f"Means over random subsamples, of these targets:non-targets: {sizes}."]
-    header = ["system", *(f"{one['ratio']:g}" for one in ratios)]
+    headings, key = system_columns(hard["systems"])
+    title = "Mean EER % of random subsamples of all trials, by their non-targets per target"
     asides = "In brackets: the range of 95% of the subsamples."
-    return Table("eer-ratio", "EER % by the non-targets per target", header, rows, 1, notes, asides)
+    header = ["ratio", "targets", "non-targets", *headings]
+    return Table("eer-ratio", title, header, rows, 1, key, asides) if rows else None
 
 
 def _tally(one: Entry) -> list[Cell]:
@@ -181,7 +182,7 @@ def _tally(one: Entry) -> list[Cell]:
 
 
 TALLY = ["trials", "targets", "hard", "hard targets", "expected"]
-EXPECTED = "hard: on the hard list. expected: as many, if its targets and its non-targets were spread evenly."
+EXPECTED = "hard: on the hard list. expected: how many would be, at the rates of all targets and of all non-targets."
 
 
 def suspects_table(hard: Entry, what: str) -> Table | None:
@@ -189,21 +190,22 @@ def suspects_table(hard: Entry, what: str) -> Table | None:
     rows = [
         [
             one["name"],
-            Cell(one["confused_with"] or "-", {"": one["confused_with"]}),
-            count(one["confused"]),
             *_tally(one),
             number(one["surprise"], ",.1f"),
+            Cell(one["confused_with"] or "-", {"": one["confused_with"]}),
+            count(one["confused"] or None),
         ]
         for one in hard["study"][what]
     ]
-    header = [what.removesuffix("s"), "confused with", "times", *TALLY, "surprise"]
+    header = [what.removesuffix("s"), *TALLY, "surprise", "confused with", "times"]
     notes = [
         EXPECTED,
-        "surprise: a log-likelihood ratio. confused with: the other side of most of its hard non-targets.",
-        f"All {what} are in hard-{what}{'-' + hard['set'] if hard['set'] else ''}.tsv.",
+        "surprise: a log-likelihood ratio of hard against expected.",
+        "confused with: the other side of most of its hard non-targets. times: of how many.",
+        f"All {what} that have a hard trial are in hard-{what}{suffix_of(hard['set'])}.tsv.",
     ]
-    title = f"The {what} with the most surprising share of the hard list"
-    return Table(f"hard-{what}", title, header, rows, 2, notes) if rows else None
+    title = f"The {what} whose hard trials are most surprising"
+    return Table(f"hard-{what}", title, header, rows, 1, notes) if rows else None
 
 
 def hard_conditions_table(hard: Entry) -> Table | None:

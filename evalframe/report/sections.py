@@ -52,7 +52,7 @@ CAPTIONS = {
     "scores": ("Score distributions", "Each class has an area of 1, however many trials it has."),
     "confusion": ("Confusion matrices", "Each row is one spoken language. The diagonal is correct."),
     "hard-counts": ("Trials that are hard for exactly k systems", "The scale is logarithmic."),
-    "eer-ratio": ("EER on subsamples of the hard list", "A band holds 95% of a system's subsamples."),
+    "eer-ratio": ("EER on subsamples of all trials", "A band holds 95% of a system's subsamples."),
 }
 NO_INTERVALS = (
     "This run has no confidence intervals. To get them, add --ci, or ci = true in the experiment's [protocol]."
@@ -102,26 +102,26 @@ def figure_sections(
         "Error curves",
         "A threshold trades misses against false alarms, and a curve shows every such trade. On the DET plot, the "
         "better system lies nearer to the lower left corner.",
-        [_pictures(pngs, "det", "roc", "bayes-error")],
+        [_pictures(pngs, "det", "roc")],
     )
     yield Section(
         "Scores",
         "The less the two classes overlap, the better. Targets to the left of a threshold are missed, and non-targets "
-        "to its right are false alarms.",
-        [_pictures(pngs, "scores")],
+        "to its right are false alarms. The Bayes error shows how well the scores serve as likelihood ratios.",
+        [_pictures(pngs, "scores", "bayes-error")],
     )
     if conditions := figure_tables.conditions_table(systems):
         yield Section(
             "Conditions",
             "The same figures on parts of the list, each with thresholds of its own. Those of a condition with few "
-            "targets are rough, and a dash means that it lacks targets or non-targets.",
+            "targets are rough, and a dash means that it lacks targets or non-targets. Darker cells are worse.",
             [figure_tables.condition_eers_table(systems), conditions],
         )
     if models:
         yield Section(
             "Models",
-            f"The model of each {'language' if systems[0]['confusion'] else 'speaker'} has an EER on its own trials, "
-            "which shows whether the errors come from a few of them. The EER of a model with few trials is coarse.",
+            "A model is the enrolled side of a trial: a speaker, a recording or a language. Its EER on its own trials "
+            "shows whether the errors come from a few models. With few trials it is coarse. Darker cells are higher.",
             models,
         )
 
@@ -142,7 +142,7 @@ def hard_sections(hard: Entry, pngs: Pngs) -> Iterator[Section]:
     )
     yield Section(
         "The hard list",
-        "These trials deserve a second look, starting with those that the systems get most clearly wrong.",
+        "Start with the trials that the systems get most clearly wrong. An id that keeps coming up deserves a listen.",
         [hard_tables.list_text(hard), hard_tables.hardest_table(hard), None if hard["study"] else NO_STUDY],
     )
     if not hard["study"]:
@@ -150,12 +150,10 @@ def hard_sections(hard: Entry, pngs: Pngs) -> Iterator[Section]:
     yield Section(
         "Effect of the list",
         "How the systems fare on the hard list alone, and on all other trials. These same scores chose the list, "
-        "so neither is an estimate for new data. Subsamples show whether the EER depends on the mix of the classes.",
+        "so neither is an estimate for new data.",
         [
             hard_tables.on_list_table(hard),
             hard_tables.without_list_table(hard),
-            hard_tables.ratios_table(hard),
-            _pictures(pngs, "eer-ratio"),
         ],
     )
     sources = [hard_tables.suspects_table(hard, what) for what in ("recordings", "speakers")]
@@ -165,4 +163,11 @@ def hard_sections(hard: Entry, pngs: Pngs) -> Iterator[Section]:
             "Compare each row's hard trials with the expected number. A recording whose targets are all hard, and "
             "that is confused with one speaker, is likely to be mislabelled.",
             sources,
+        )
+    if ratios := hard_tables.ratios_table(hard):
+        yield Section(
+            "Ratio of classes",
+            "Trials of one class are dropped at random until the ratio is reached. The EER should stay level, and only "
+            "grow less certain as that class shrinks.",
+            [_pictures(pngs, "eer-ratio"), ratios],
         )
