@@ -67,7 +67,7 @@ def test_the_page_stands_alone_and_shows_ids_as_text(browser, study, width):
         assert page.locator("script, i, td b, th b, figure.table img").count() == 0
         assert "default-src 'none'" in page.get_attribute("meta[http-equiv]", "content")
         images = page.evaluate("[...document.images].map(one => [one.naturalWidth, one.width, one.height])")
-        assert len(images) == 6
+        assert len(images) == 7
         assert all(natural > 500 and 250 < shown <= width and height > 150 for natural, shown, height in images)
         assert [row[0] for row in rows_of(page, "results")] == NAMES
         assert rows_of(page, "hardest")[0][:3] == [MODEL, TEST, "target"]
@@ -161,6 +161,14 @@ def test_the_same_results_give_the_same_bytes_in_any_folder_and_plot_format(tmp_
         assert path.read_bytes() == (second / path.relative_to(first)).read_bytes()
     assert not list(second.glob("*.png"))
     assert "add --ci" in (first / "report.html").read_text("utf-8")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_study_that_finds_no_hard_trial(tmp_path):
+    write_table(tmp_path / "s", "model test score label", [("a", "x", 1, "target"), ("a", "y", -1, "nontarget")])
+    run = evalframe.hard(dict.fromkeys("ab", tmp_path / "s"), out=tmp_path / "out", progress=False)
+    for text in (results_text(run.results), (run.folder / "report.html").read_text("utf-8")):
+        assert "The hard list has 0 trials" in text and "so there are none" in text
 
 
 def test_many_systems_and_conditions_are_bounded(browser, tmp_path, monkeypatch):

@@ -108,6 +108,6 @@ def test_models_are_counted_in_bands_and_the_worst_are_named():
 def test_files_lose_their_folders_and_ids_keep_theirs():
     settings = {"vectors.path": ["/home/my name/x.ark"], "vectors.model": "hf://owner/name", "model.C": 1.0}
     table = systems_table([{"name": "a", "settings": settings, "learned": None}])
-    assert table.rows == [["a", "vectors: path = [x.ark], model = hf://owner/name"], ["a", "model: C = 1.0"]]
+    assert table.rows == [["a", "vectors: path = [x.ark], model = hf://owner/name"], ["a", "model: C = 1"]]
     texts = ["/home/my name/b/y.wav: silent", "id1/home/1.wav is in /srv/lists/key.txt, and a / b/c."]
     assert without_folders(texts, settings) == ["y.wav: silent", "id1/home/1.wav is in key.txt, and a / b/c."]

@@ -136,7 +136,7 @@ def hardest_table(hard: Entry) -> Table | None:
     headings, key = system_columns(hard["systems"])
     notes = [
         "hard for: the number of systems. The last columns are the systems' scores.",
-        "depth: the mean distance past the thresholds, each in units of that system's mean distance over all trials.",
+        "depth: the mean distance past the thresholds, each in interquartile ranges of that system's target scores.",
     ]
     header = ["model", "test", "label", "hard for", "depth", *headings]
     return Table("hardest", "The hardest trials", header, rows, 3, notes + key) if rows else None

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from evalframe.report import figure_tables, hard_tables
-from evalframe.report.cells import Entry, Table
+from evalframe.report.cells import Entry, Table, are_numbered
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ CAPTIONS = {
     ),
     "scores": ("Score distributions", "Each class has an area of 1, however many trials it has."),
     "confusion": ("Confusion matrices", "Each row is one spoken language. The diagonal is correct."),
+    "overlap": ("The overlap of all pairs", "Darker pairs share more of their hard trials."),
     "hard-counts": ("Trials that are hard for exactly k systems", "The scale is logarithmic."),
     "eer-ratio": ("EER on subsamples of all trials", "A band holds 95% of a system's subsamples."),
 }
@@ -134,6 +135,7 @@ def hard_sections(hard: Entry, pngs: Pngs) -> Iterator[Section]:
         "above the expected value, they fail on the same trials.",
         [
             hard_tables.thresholds_table(hard),
+            _pictures(pngs, "overlap") if are_numbered(hard["systems"]) else None,  # the table must then be scrolled
             hard_tables.overlap_table(hard),
             hard_tables.counts_table(hard),
             _pictures(pngs, "hard-counts"),

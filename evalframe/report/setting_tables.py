@@ -43,7 +43,7 @@ def _shown(value: Any) -> str:
         return f"[{', '.join(map(_shown, value))}]"
     if isinstance(value, str):
         return PurePath(value).name if PurePath(value).is_absolute() else value
-    return json.dumps(value)
+    return f"{value:.15g}" if isinstance(value, float) else json.dumps(value)
 
 
 def _given(settings: Entry) -> dict[str, Any]:
