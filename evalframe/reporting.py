@@ -47,7 +47,7 @@ def write_report(
             Section("Settings", guide, [protocol, setting_tables.systems_table(systems)]),
         ]
         chapters.append(
-            Chapter(f"Set {name}" if name else "Set (protocol)" * (len(names) > 1), suffix_of(name), sections)
+            Chapter(f"Set {name}" if name else "The trial list" * (len(names) > 1), suffix_of(name), sections)
         )
     chapters.append(Chapter("All sets" * (len(names) > 1), "", list(_closing_sections(results, settings))))
 

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import evalframe
+from evalframe.report.page import page_html
 from evalframe.report.tables import results_text
 from tests.protocols import VectorProtocol, write_table
 
@@ -126,6 +127,12 @@ def test_every_table_of_the_page_is_a_file_in_three_formats(study):
         rows = list(csv.DictReader(file, quoting=csv.QUOTE_NONNUMERIC))
     assert [row["system"] for row in rows] == [*NAMES[:2], f"'{NAMES[2]}"]
     assert [row["minDCF high"] for row in rows] == [one["ci"]["min_dcf"][1] for one in study.results["systems"]]
+
+
+def test_warnings_keep_their_lines_and_are_bounded():
+    page = page_html("", "", ["<i>:\n a"] * 60, [])
+    assert page.count("<li>&lt;i&gt;:<br> a</li>") == 50
+    assert "10 more are in results.json" in page
 
 
 def test_no_folder_is_given_away(study):

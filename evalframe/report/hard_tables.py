@@ -171,7 +171,7 @@ def ratios_table(hard: Entry) -> Table | None:
         for one in hard["study"]["ratios"]
     ]
     headings, key = system_columns(hard["systems"])
-    title = "Mean EER % of random subsamples of all trials, by their non-targets per target"
+    title = "Mean pooled EER % of random subsamples of all trials, by their non-targets per target"
     asides = "In brackets: the range of 95% of the subsamples."
     header = ["ratio", "targets", "non-targets", *headings]
     return Table("eer-ratio", title, header, rows, 1, key, asides) if rows else None
