@@ -65,8 +65,8 @@ def measure(kind, trials):
             (hard,) = json.loads(output)["hard"]
             print(
                 f"{SYSTEMS} systems x {hard['trials']:,} trials, {kind}, {method}: {hard['list']['trials']:,} listed, "
-                f"{seconds:.1f} s, {1e9 * seconds / hard['trials']:.0f} ns a trial; peak {peaks[0] / 1e9:.2f} GB in the "
-                f"client and {max(peaks[1:]) / 1e9:.2f} GB in a worker"
+                f"{seconds:.1f} s, {1e9 * seconds / hard['trials']:.0f} ns a trial; peak {peaks[0] / 1e9:.2f} GB in "
+                f"the client and {max(peaks[1:]) / 1e9:.2f} GB in a worker"
                 + (f"; {hard['svm']['passes']} passes of the SVM" if hard["svm"] else ""),
                 flush=True,
             )

@@ -86,11 +86,25 @@ def _system_entry(engine: Engine, outcome: SetOutcome, name: str) -> dict[str, A
     return entry | {key: value for key, value in ENTRY_DEFAULTS.items() if key not in entry}
 
 
+def _earlier_files(folder: Path) -> list[str]:
+    with suppress(InputError):
+        return open_run(folder).index["files"]
+    return []
+
+
+def refuse_own_outputs(folder: Path, plan: Plan) -> None:
+    """A hard list that serves as a key would be replaced, or removed."""
+    earlier = {folder / name for name in _earlier_files(folder)}
+    for path in (file.path for trial_set in plan.sets for file in trial_set.files):
+        if path.resolve() in earlier:
+            raise InputError(
+                f"{path} belongs to the run in {folder}, which this one would replace. Give another --out."
+            )
+
+
 def write_outputs(folder: Path, index: dict[str, Any], outcomes: Sequence[SetOutcome], plots: Plots | None) -> Run:
     """Write the run's files, its index last, and remove those of an earlier run that it did not replace."""
-    earlier: list[str] = []
-    with suppress(InputError):
-        earlier = open_run(folder).index["files"]
+    earlier = _earlier_files(folder)
     files = [name for outcome in outcomes for name in _write_set_files(folder, outcome)]
     if plots:
         from evalframe.reporting import write_report  # its libraries take a second to load

@@ -8,10 +8,10 @@ from typing import Any
 
 from evalframe.engine.outcomes import SetOutcome, SystemOutcome
 from evalframe.errors import counted
-from evalframe.formats.files import replacing
+from evalframe.formats.files import replacing, suffix_of
 from evalframe.metrics.costs import Prior
 from evalframe.report import plots, setting_tables
-from evalframe.report.cells import Entry, Table, suffix_of
+from evalframe.report.cells import Entry, Table
 from evalframe.report.figure_tables import lists_table
 from evalframe.report.model_tables import model_tables
 from evalframe.report.page import page_html

@@ -18,7 +18,7 @@ from evalframe.engine.shapes import Engine
 from evalframe.engine.store import open_store
 from evalframe.errors import InputError, Problems, counted, suggestion
 from evalframe.experiment import load_experiment
-from evalframe.outputs import Plots, unsaved_run, write_outputs
+from evalframe.outputs import Plots, refuse_own_outputs, unsaved_run, write_outputs
 from evalframe.plan.jobs import Plan, describe_unusable
 from evalframe.plan.reading import read_plan
 from evalframe.plan.size import JobSize, measure
@@ -113,7 +113,7 @@ def carry_out(
     warn(plan.warnings)
     folder = temporary = None
     if out:
-        folder = output_folder(out)
+        refuse_own_outputs(folder := output_folder(out), plan)
         store = store or folder / "store"
     elif not store and (where.kind != "embedded" or not _fits_in_memory(plan, where)):
         store = (temporary := tempfile.TemporaryDirectory(prefix="evalframe-")).name

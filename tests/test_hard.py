@@ -279,6 +279,8 @@ def test_the_hard_list_is_a_key_with_the_columns_in_use(scored):
     for own, found in zip(run.results["hard"][0]["study"]["on_list"], again.results["systems"], strict=True):
         assert_close(own, {key: found[key] for key in own})
     assert [one["name"] for one in found["conditions"]] == ["room = car", "room = hall", "hard_for = 2", "hard_for = 3"]
+    with pytest.raises(InputError, match=r"would replace\. Give another --out"):
+        evalframe.eval(scored.write(), key=run.folder / "hard-trials.tsv", out=run.folder)
 
 
 def test_a_study_depends_on_neither_row_order_nor_workers_nor_the_store(tmp_path):

@@ -1,6 +1,7 @@
 """The options and the output that several commands have."""
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -48,4 +49,7 @@ def show(finished: "evalframe.Run", as_json: bool) -> None:
         say(f"Stages: {stages['computed']} computed, {stages['reused']} reused.")
     print(json.dumps(finished.results, indent=1) if as_json else finished)
     if files:
-        say(f"Wrote {', '.join(files)} in {finished.folder}")
+        named = sorted(
+            dict.fromkeys(re.sub("/.*", "/", name) for name in files), key=lambda name: name != "report.html"
+        )
+        say(f"Wrote {', '.join(named)} in {finished.folder}")

@@ -143,6 +143,11 @@ def _piece_digest(path: Path, start: int) -> str:
     return digest.hexdigest()
 
 
+def suffix_of(set_name: str | None) -> str:
+    """Of the names of a set's files."""
+    return f"-{set_name}" if set_name else ""
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary path beside `path`, which takes its place if the block succeeds."""

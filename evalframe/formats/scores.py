@@ -123,10 +123,14 @@ def key_text(trials: pl.DataFrame, header: bool) -> bytes:
 
 
 def write_figures(table: pl.DataFrame, path: Path) -> None:
-    """For spreadsheets, which would run a cell that starts like a formula."""
+    """For spreadsheets, which would run a cell that starts like a formula. A .csv file has all its text quoted."""
     formula = r"^([=+\-@\t\r])"
     table.columns = pl.Series(table.columns).str.replace(formula, "'$1").to_list()
-    table.with_columns(pl.col(pl.String).str.replace(formula, "'$1")).write_csv(path, separator="\t")
+    table = table.with_columns(pl.col(pl.String).str.replace(formula, "'$1"))
+    if path.suffix == ".csv":
+        table.write_csv(path, quote_style="non_numeric")
+    else:
+        table.write_csv(path, separator="\t")
 
 
 def _sided(trials: pl.DataFrame, model: str, test: str) -> list[pl.Expr]:

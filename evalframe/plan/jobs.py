@@ -11,6 +11,7 @@ import polars as pl
 
 from evalframe.errors import InputError, counted, some
 from evalframe.experiment import Experiment, Protocol, System
+from evalframe.formats.files import suffix_of
 from evalframe.formats.languages import MAX_LANGUAGES
 from evalframe.formats.trials import TrialFile
 from evalframe.plan.conditions import Breakdown
@@ -84,8 +85,7 @@ class TrialSet:
 
     @property
     def suffix(self) -> str:
-        """Of the names of its files."""
-        return f"-{self.name}" if self.name else ""
+        return suffix_of(self.name)
 
     @property
     def labelled(self) -> bool:

@@ -51,11 +51,6 @@ class Table:
         return replace(self, header=self.header[:columns], rows=kept, notes=[note, *self.notes])
 
 
-def suffix_of(set_name: str | None) -> str:
-    """Of the names of a set's files."""
-    return f"-{set_name}" if set_name else ""
-
-
 def as_cell(cell: str | Cell) -> Cell:
     return Cell(cell, {"": cell}) if isinstance(cell, str) else cell
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from evalframe.errors import counted
+from evalframe.formats.files import suffix_of
 from evalframe.report.cells import (
     Cell,
     Entry,
@@ -16,7 +17,6 @@ from evalframe.report.cells import (
     score,
     shaded,
     share,
-    suffix_of,
     system_columns,
     with_span,
 )

@@ -107,6 +107,4 @@ def write_csv(table: Table, path: Path) -> None:
             while name.lstrip("'") in columns:  # a system may be called as another column is
                 name += "_"
             columns[name.lstrip("'")] = pl.Series(name, values, strict=False)
-    write_figures(frame := pl.DataFrame(list(columns.values())), path)  # which defuses formulas, but writes tabs
-    types = {name: pl.String if kind == pl.Null else kind for name, kind in frame.schema.items()}
-    pl.read_csv(path.read_bytes(), separator="\t", schema=types).write_csv(path, quote_style="non_numeric")
+    write_figures(pl.DataFrame(list(columns.values())), path)
