@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from evalframe.corpus import init
     from evalframe.evaluating import eval, fuse
     from evalframe.exporting import export
+    from evalframe.listening.analysis import analyze_answers
+    from evalframe.listening.serving import listen
     from evalframe.metrics.arrays import evaluate
     from evalframe.results import Run, open_run
     from evalframe.running import check, run
@@ -20,6 +22,7 @@ __all__ = [
     "InputError",
     "Run",
     "__version__",
+    "analyze_answers",
     "check",
     "demo",
     "eval",
@@ -28,6 +31,7 @@ __all__ = [
     "fuse",
     "hard",
     "init",
+    "listen",
     "open_run",
     "run",
 ]
@@ -35,6 +39,7 @@ __all__ = [
 # Imported on first use, so that `evalframe --help` and `evaluate` do not wait for Dask.
 _MODULES = {
     "Run": "results",
+    "analyze_answers": "listening.analysis",
     "check": "running",
     "demo": "simulation",
     "eval": "evaluating",
@@ -43,6 +48,7 @@ _MODULES = {
     "fuse": "evaluating",
     "hard": "studying",
     "init": "corpus",
+    "listen": "listening.serving",
     "open_run": "results",
     "run": "running",
 }

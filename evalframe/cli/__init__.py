@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 import evalframe
-from evalframe.cli import experiments, scoring
+from evalframe.cli import experiments, listen, scoring
 from evalframe.cli.shared import say
 from evalframe.errors import InputError
 
@@ -19,6 +19,7 @@ for command in (experiments.demo, experiments.init, experiments.check, experimen
 app.command("eval")(scoring.evaluate)
 app.command()(scoring.hard)
 app.command()(scoring.fuse)
+app.command()(listen.listen)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,0 +1,1 @@
+"""The listening test: its blind server, its file of answers, and their analysis."""
