@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from evalframe.errors import InputError, counted
+from evalframe.errors import InputError, counted, some
 from evalframe.experiment import FileFormat
 from evalframe.formats.answers import read_answers, write_answers
 from evalframe.formats.ids import folded
@@ -80,6 +80,9 @@ def _free_to_write(path: Path, inputs: Sequence[File | None]) -> Path:
 
 
 def _doubts(path: Path, rows: pl.DataFrame) -> Iterator[str]:
+    pairs = rows.select(pair=pl.col("model") + " " + pl.col("test")).unique(maintain_order=True)
+    if len(alike := pairs.filter(folded(pl.col("pair")).is_duplicated())["pair"]):
+        yield f"{path}: these count as different pairs, so spell them alike if they are not: {some(alike.to_list())}."
     if "listener" not in rows:
         yield f"{path} names no listeners, so the answers are taken for one's. If not, the intervals are too narrow."
     elif again := len(rows) - rows.select(folded(pl.col("listener")), "model", "test").n_unique():
@@ -116,7 +119,7 @@ def _groups(table: pl.DataFrame, values: pl.Series) -> Iterator[tuple[str, pl.Da
     """Numbers in their order, then words. Spellings that differ in letter case are one group, named by the first."""
     if (count := values.n_unique()) > MAX_CONDITIONS:
         raise InputError(f"'{values.name}' has {count:,} values, and the limit is {MAX_CONDITIONS:,}.")
-    table = table.with_columns(value=values).with_columns(group=folded(pl.col("value")))
+    table = table.with_columns(value=values.str.normalize("NFKC")).with_columns(group=folded(pl.col("value")))
     table = table.sort(pl.col("group").cast(pl.Float64, strict=False), "group", nulls_last=True, maintain_order=True)
     return ((part["value"][0], part) for part in table.partition_by("group"))
 

@@ -1,5 +1,5 @@
 const ENOUGH_SECONDS = 2; // of each recording, before an answer is taken
-const RETRY_MS = 1500;
+const RETRY_MS = 1000;
 const PATIENCE_MS = 10000;
 const LETTERS = ["A", "B"];
 const ANSWERS = { same: "Same", different: "Different" };
@@ -56,7 +56,8 @@ function draw() {
     button.querySelector("progress").value = (sounds && player.currentTime / player.duration) || 0;
   });
   const unheard = LETTERS.filter((_, clip) => !heard[clip]);
-  write($("hint"), unheard.length ? `Listen to ${unheard.join(" and ")} first.` : "Answer when you are ready.");
+  const due = unheard.length ? `Listen to ${unheard.join(" and ")} first.` : "Answer when you are ready.";
+  write($("hint"), busy && $("problem").textContent ? "Please wait for the server." : due);
   // Not `disabled`, which would throw the keyboard's focus off the button.
   for (const id in ANSWERS) $(id).setAttribute("aria-disabled", busy || unheard.length > 0);
   $("undo").setAttribute("aria-disabled", busy);
@@ -141,6 +142,7 @@ async function send(action, body) {
         if (response.status === 500) problem = await response.text();
       } catch {}
       tell("", `${problem}${kept} Trying again…`);
+      draw();
       await new Promise((resume) => setTimeout(resume, RETRY_MS));
     }
   } finally {
