@@ -364,9 +364,20 @@ def test_several_lists_of_a_run_and_the_hard_list_as_its_trials(protocol):
     later = evalframe.hard(protocol.run(systems, **more), **study, **QUIET)
     assert [one["set"] for one in later.results["hard"]] == [None, "f", "m"]
     assert later.results["hard"] == asked.results["hard"]
+    study, models = later.results["hard"][0]["study"], later.hard_trials().model.to_series().value_counts()
+    assert {one["name"]: one["hard"] for one in study["models"]} == models.to_dict()
+    assert not {one["name"] for one in study["recordings"]} & {*models.index}
     overrides = {"protocol.trials": str(later.folder / "hard-trials-f.tsv")}
     on_list = protocol.run(systems, out="on", options={"overrides": overrides}).figures("svm")
     assert on_list["eer"] == later.results["hard"][1]["study"]["on_list"][1]["eer"]
+
+
+def test_a_run_s_hard_list_is_served_with_the_run_s_audio(audio_experiment, tmp_path):
+    run = evalframe.run(audio_experiment, out=tmp_path / "run", **QUIET)
+    run = evalframe.hard(run, at_least=1, **QUIET)
+    with evalframe.listen(run.folder, answers=tmp_path / "answers.sqlite", port=0, wait=False) as server:
+        state = server.app.test_client().post(server.url + "state", json={"listener": "script"}).json
+    assert state["total"] == run.results["hard"][0]["list"]["trials"] > 0
 
 
 def test_a_full_matrix_is_studied_from_its_kept_scores(tmp_path):

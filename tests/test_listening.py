@@ -284,6 +284,9 @@ def test_samples_are_seeded_nested_and_balanced(folder, monkeypatch, caplog):
         with pytest.raises(InputError, match=message):
             drawn(size)
     monkeypatch.setattr("evalframe.formats.files.BLOCK_BYTES", 50_000)
+    key = keys.open_key(
+        protocol_of(write_key(folder / "back.txt", [("m", f"t{n}", n < 30) for n in range(12_000)][::-1]))
+    )
     assert drawn(50) == sample
 
 

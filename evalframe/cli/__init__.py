@@ -42,6 +42,7 @@ class _Messages(logging.Formatter):
 
 def main() -> None:
     gc.set_threshold(200_000)  # the default has the collector rescan the libraries again and again as they load
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     handler = logging.StreamHandler()
     handler.setFormatter(_Messages())
     logging.getLogger("evalframe").addHandler(handler)

@@ -1,4 +1,4 @@
-"""The recordings, speakers and conditions in which a hard list concentrates.
+"""The recordings, models, speakers and conditions in which a hard list concentrates.
 
 A trial belongs to the groups of both its sides, and counts once if they are the same.
 """
@@ -16,7 +16,7 @@ from evalframe.engine.outcomes import SetOutcome, SystemOutcome
 from evalframe.engine.scratch import Held
 from evalframe.engine.shapes import Engine
 from evalframe.formats.declarations import NONTARGET, TARGET
-from evalframe.formats.numbering import factorize
+from evalframe.formats.numbering import factorize, places
 from evalframe.metrics.hard import surprise
 from evalframe.plan.full import SIDES
 from evalframe.stage import Arrays
@@ -29,7 +29,7 @@ Tally = tuple[np.ndarray, np.ndarray]  # distinct keys, and their counts
 def concentration(
     outcome: SetOutcome, system: SystemOutcome, listed: Artifact | None, by_cell: np.ndarray
 ) -> tuple[dict[str, Any], dict[str, pl.DataFrame]]:
-    """The rows for results.json, and whole tables of the `recordings` and `speakers` that have a hard trial."""
+    """The rows for results.json, and whole tables of the groups that have a hard trial."""
     counts = system.measured["counts"]
     rates = by_cell.sum(axis=1) / counts.sum(axis=1)
     _, *conditions = outcome.trial_set.breakdown.conditions(outcome.stored.cells, counts, np.empty(0))
@@ -39,6 +39,7 @@ def concentration(
     names = pl.Series([one.heading["name"] for one in conditions], dtype=pl.String)
     rows = {
         "recordings": [],
+        "models": [],
         "speakers": [],
         "conditions": _table(names, trials, hard, rates).drop("surprise").to_dicts(),
     }
@@ -46,8 +47,15 @@ def concentration(
     if listed:
         ids, speakers = outcome.ids, outcome.speakers
         partners = _Groups({side: speakers[side].fill_null(ids[side]) for side in SIDES})
-        for kind, groups in (("recordings", _Groups(ids)), ("speakers", _Groups(speakers))):
-            tables[kind], rows[kind] = _concentrated(outcome, system, listed, groups, partners, rates)
+        # Models have far more trials than tests, and in one ranking would hide them.
+        is_recording, models = places(ids["model"], ids["test"]) >= 0, ids["model"]
+        kinds = {
+            "recordings": ids | {"model": models.set(pl.Series(~is_recording), None)},
+            "models": {"model": models.set(pl.Series(is_recording), None), "test": ids["test"].clear(len(ids["test"]))},
+            "speakers": speakers,
+        }
+        for kind, named in kinds.items():
+            tables[kind], rows[kind] = _concentrated(outcome, system, listed, _Groups(named), partners, rates)
     return rows, tables
 
 
@@ -85,8 +93,8 @@ def _concentrated(
         np.add.at(trials, groups.numbers[side], system.artifacts[f"per_{side}"].read("counts"))
     with engine.scratch() as scratch:
         held = scratch.hold(groups.numbers | {f"{side} partner": one for side, one in partners.numbers.items()})
-        if is_named.any():
-            np.add.at(hard.ravel(), *_tally(engine, own, partial(_side_keys, held)))
+        np.add.at(hard.ravel(), *_tally(engine, own, partial(_side_keys, held)))
+        if all(is_named[numbers].any() for numbers in groups.numbers.values()):
             np.subtract.at(trials.ravel(), *_tally(engine, whole, partial(_twice_keys, held)))
         met = np.flatnonzero(hard.any(axis=1) & is_named)
         table = _table(groups.names.gather(met), trials[met], hard[met], rates).with_columns(group=met)

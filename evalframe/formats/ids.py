@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from evalframe.errors import InputError, counted, some
+from evalframe.errors import InputError, counted, counted, some
 from evalframe.formats.numbering import places
 
 UTT = ("utt", "uttid", "utterance", "utteranceid", "segmentid", "segment", "recording", "recordingid", "id")
@@ -133,6 +133,13 @@ def refuse_collisions(name: object, ids: pl.Series, matching: Matching) -> None:
             f"{name}: with loose ids, {counted(len(loose), 'id')} cannot be told apart: "
             f"{some(groups.head(99).to_list(), len(groups))}. Spell the ids alike in all files, and match them exactly."
         )
+
+
+def describe_unknown(list_name: str, ids: pl.Series, other: str, known: pl.Series, matching: Matching) -> str:
+    return (
+        f"{list_name}: {counted(len(ids), 'id')} not in {other}: {some(ids.to_list())}. "
+        f"Its ids look like '{known[0]}'.{loose_advice(ids, known, matching)}"
+    )
 
 
 def loose_advice(unknown: pl.Series, known: pl.Series, matching: Matching) -> str:

@@ -13,7 +13,7 @@ import polars as pl
 from evalframe.errors import InputError, Problems, UnusableUtterance, counted, some
 from evalframe.experiment import Protocol
 from evalframe.formats import audio
-from evalframe.formats.ids import Matching, loose_advice, match_ids
+from evalframe.formats.ids import Matching, describe_unknown, match_ids
 from evalframe.formats.lists import read_enrolment
 from evalframe.plan.keys import Key
 from evalframe.plan.sources import AudioSource
@@ -107,7 +107,7 @@ def _enrolment(key: Key, models: pl.Series, protocol: Protocol, most: int, probl
     )
     rows = match_ids(models, listed["model"], key.matching)
     if len(unknown := models.filter(rows < 0)):
-        problems.add(_unknown(f"{key.file.path}", unknown, f"{protocol.enroll}", listed["model"], key.matching))
+        problems.add(describe_unknown(f"{key.file.path}", unknown, f"{protocol.enroll}", listed["model"], key.matching))
     return dict(zip(models.filter(rows >= 0), listed["utt"].gather(rows[rows >= 0]).to_list(), strict=True))
 
 
@@ -122,15 +122,9 @@ def _locate(
     ids = pl.Series(sorted({utt for own in utts.values() for utt in own}), dtype=pl.String)
     if unknown := source.locate(ids, matching):
         problems.add(
-            _unknown(list_name, pl.Series(unknown), source.name, source.ids, matching) + MODEL_ADVICE * are_models
+            describe_unknown(list_name, pl.Series(unknown), source.name, source.ids, matching)
+            + MODEL_ADVICE * are_models
         )
-
-
-def _unknown(list_name: str, ids: pl.Series, other: str, known: pl.Series, matching: Matching) -> str:
-    return (
-        f"{list_name}: {counted(len(ids), 'id')} not in {other}: {some(ids.to_list())}. "
-        f"Its ids look like '{known[0]}'.{loose_advice(ids, known, matching)}"
-    )
 
 
 def _decoded_lengths(excerpts: set[Excerpt], unusable: dict[str, str]) -> dict[Excerpt, float]:

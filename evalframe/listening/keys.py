@@ -1,5 +1,6 @@
 """The key of a listening test, and the sample of its pairs."""
 
+import hashlib
 import logging
 from collections.abc import Iterator
 
@@ -12,6 +13,7 @@ from evalframe.formats.answers import LABEL_WORDS, is_condition
 from evalframe.formats.ids import Matching, with_side
 from evalframe.formats.language_lists import kaldi_name
 from evalframe.formats.meta import Meta
+from evalframe.formats.numbering import factorize
 from evalframe.formats.opening import open_trials
 from evalframe.formats.tables import LINE, refuse_rows
 from evalframe.formats.trials import TrialFile
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 MAX_PAIRS = 10_000
 PAIR = ["model", "test"]
 DRAW = "#draw"
+ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 OF_LANGUAGES = "is of languages. A language's model is no recording, so there is no pair to listen to."
 
 
@@ -68,10 +71,10 @@ def draw_pairs(key: PairKey, size: int | None, balanced: bool, seed: int) -> pl.
     """The rows with the lowest random numbers: so one block is held at a time, and a larger sample holds a smaller."""
     if size is not None and not 1 + balanced <= size <= MAX_PAIRS:
         raise InputError(f"--pairs is {size:,}. Give a number from {1 + balanced} to {MAX_PAIRS:,}.")
-    random, total, kept = np.random.default_rng(seed), 0, pl.DataFrame()
+    total, kept = 0, pl.DataFrame()
     for block in key.pairs():
         total += len(block)
-        kept = pl.concat([kept, block.with_columns(pl.Series(DRAW, random.random(len(block))))], how="diagonal")
+        kept = pl.concat([kept, block.with_columns(pl.Series(DRAW, _random_numbers(block, seed)))], how="diagonal")
         kept = _first_of_each_label(kept.sort(DRAW), MAX_PAIRS)
     key.refuse_empty(total)
     kept = distinct_pairs(key, kept)
@@ -83,6 +86,16 @@ def draw_pairs(key: PairKey, size: int | None, balanced: bool, seed: int) -> pl.
             "--pairs 200 --balanced."
         )
     return kept.head(size or MAX_PAIRS).sort(LINE).drop(DRAW)
+
+
+def _random_numbers(pairs: pl.DataFrame, seed: int) -> np.ndarray:
+    """They follow from a pair's ids, so neither the list's order nor a library's release changes a sample."""
+    numbers = np.zeros(len(pairs), np.uint64)
+    for side in PAIR:
+        ids, codes = factorize(pairs[side])
+        digests = b"".join(hashlib.blake2b(f"{seed} {side} {one}".encode(), digest_size=8).digest() for one in ids)
+        numbers += np.frombuffer(digests, "<u8")[codes]
+    return (numbers ^ numbers >> 32) * ODD_MULTIPLIER  # a plain sum would keep the pairs of a rectangle dependent
 
 
 def _first_of_each_label(rows: pl.DataFrame, count: int) -> pl.DataFrame:

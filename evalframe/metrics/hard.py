@@ -1,12 +1,12 @@
 """Hard trials: those on the wrong side of a system's threshold. Arrays by class have non-targets first."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_serializer, model_validator
 
 from evalframe.errors import InputError, counted, suggestion
 from evalframe.metrics.roc import rounded_up
@@ -49,6 +49,11 @@ class Hard(Settings):
         if len(set(self.systems)) < len(self.systems):
             raise ValueError("a system is named twice")
         return self
+
+    @model_serializer(mode="wrap")
+    def _in_effect(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        idle = {name for method, names in OWN_SETTINGS.items() if method != self.method for name in names}
+        return {name: value for name, value in dump(self).items() if name not in idle}
 
     def changed(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """These settings under the given ones, less any that belong to a method that is given up."""

@@ -9,7 +9,7 @@ import polars as pl
 
 from evalframe.errors import InputError, Problems, counted, some
 from evalframe.experiment import Lists, Protocol, System
-from evalframe.formats.ids import Matching, loose_advice, match_ids, refuse_collisions
+from evalframe.formats.ids import Matching, describe_unknown, loose_advice, match_ids, refuse_collisions
 from evalframe.formats.lists import read_enrolment, read_utterances
 from evalframe.frontend.tokens import Transcripts
 from evalframe.plan import languages
@@ -232,11 +232,8 @@ class _Reader:
             if self._drop_unusable:
                 self.unusable |= dict.fromkeys(unknown, f"not in {source.name}")
             elif unknown:
-                advice = loose_advice(pl.Series(unknown), source.ids, self.matching)
-                raise InputError(
-                    f"{list_name}: {counted(len(unknown), 'id')} not in {source.name}: {some(unknown)}. "
-                    f"Its ids look like '{source.ids[0]}'.{advice} {DROP_REMEDY}"
-                )
+                fault = describe_unknown(list_name, pl.Series(unknown), source.name, source.ids, self.matching)
+                raise InputError(f"{fault} {DROP_REMEDY}")
 
 
 def _models_of(sets: list[TrialSet]) -> pl.DataFrame:

@@ -185,8 +185,11 @@ TALLY = ["trials", "targets", "hard", "hard targets", "expected"]
 EXPECTED = "hard: on the hard list. expected: how many would be, at the rates of all targets and of all non-targets."
 
 
-def suspects_table(hard: Entry, what: str) -> Table | None:
-    """Of "recordings" or of "speakers"."""
+def suspects_tables(hard: Entry) -> list[Table]:
+    return [_suspects_table(hard, what) for what in ("recordings", "models", "speakers") if hard["study"][what]]
+
+
+def _suspects_table(hard: Entry, what: str) -> Table:
     rows = [
         [
             one["name"],
@@ -205,7 +208,7 @@ def suspects_table(hard: Entry, what: str) -> Table | None:
         f"All {what} that have a hard trial are in hard-{what}{suffix_of(hard['set'])}.tsv.",
     ]
     title = f"The {what} whose hard trials are most surprising"
-    return Table(f"hard-{what}", title, header, rows, 1, notes) if rows else None
+    return Table(f"hard-{what}", title, header, rows, 1, notes)
 
 
 def hard_conditions_table(hard: Entry) -> Table | None:

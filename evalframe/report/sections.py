@@ -158,8 +158,7 @@ def hard_sections(hard: Entry, pngs: Pngs) -> Iterator[Section]:
             hard_tables.without_list_table(hard),
         ],
     )
-    sources = [hard_tables.suspects_table(hard, what) for what in ("recordings", "speakers")]
-    if any(sources := [*sources, hard_tables.hard_conditions_table(hard)]):
+    if any(sources := [*hard_tables.suspects_tables(hard), hard_tables.hard_conditions_table(hard)]):
         yield Section(
             "Sources of the list",
             "Compare each row's hard trials with the expected number. A recording whose targets are all hard, and "

@@ -45,8 +45,7 @@ def _study(hard: Entry) -> Iterator[Table | str | None]:
     yield hard_tables.ratios_table(hard)
     long_tables = (
         hard_tables.hardest_table(hard),
-        hard_tables.suspects_table(hard, "recordings"),
-        hard_tables.suspects_table(hard, "speakers"),
+        *hard_tables.suspects_tables(hard),
         hard_tables.hard_conditions_table(hard),
     )
     said: set[str] = set()
