@@ -82,7 +82,7 @@ class Run:
         return xarray.Dataset({one.name: (side, one.to_numpy()) for one in columns}, {side: ids.to_list()})
 
     def hard_trials(self, set: str | None = None) -> "xarray.Dataset":
-        """The hard list: each trial's `model`, `test`, whether it is a `target`, and how many systems it is `hard_for`."""
+        """The hard list: each trial's `model`, `test`, `target`, and how many systems it is `hard_for`."""
         import xarray
 
         if not (entry := self.set_entry(set)).get("hard_list"):

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from evalframe.errors import InputError, counted, counted, some
+from evalframe.errors import InputError, counted, some
 from evalframe.formats.numbering import places
 
 UTT = ("utt", "uttid", "utterance", "utteranceid", "segmentid", "segment", "recording", "recordingid", "id")

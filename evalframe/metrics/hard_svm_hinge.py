@@ -1,4 +1,4 @@
-"""The mathematics of the SVM on scores, for trials that are in memory.
+"""The mathematics of the SVM on scores, for a block in a pass and for trials held in memory.
 
 A trial's `inputs` are its standardized scores and a 1, and a `point` is the weights and the bias. Its `shortfall` is
 1 − margin. The hinge is rounded off in the band |shortfall| < `width`, across which a trial's dual weight rises
@@ -6,12 +6,19 @@ evenly from 0 to its cost. The rounded objective is convex in the point and the 
 """
 
 from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
+Scores = Sequence[np.ndarray]
 
+CHUNK = 8192
+HELD = 4096  # trials of each group: 2 × label + whether they lie inside the margin
+GROUPS = range(4)
+SIGNS = np.array([-1.0, 1.0])
+OF_NEAR = ("inputs", "groups", "shortfalls", "distances")
 LEAST_WIDTH = 1e-12
 NARROWING = 8
 MAX_STEPS = 300  # at one width
@@ -39,6 +46,10 @@ def hinge_sums(
         "gram": weighted @ own.T,
         "lean": weighted @ (short * signs[band]),
     }
+
+
+def no_sums(size: int) -> Arrays:
+    return hinge_sums(np.zeros((size, 0)), np.zeros(0), np.zeros(0), np.zeros(0), 1)
 
 
 def objective(point: np.ndarray, sums: Arrays) -> float:
@@ -149,8 +160,69 @@ class Held:
 
         kinks = np.concatenate([short - width, short + width]) / np.tile(rises, 2)
         kinks = np.concatenate([[0], np.sort(kinks[(kinks > 0) & (kinks < 2)]), [2]])
-        at = bisect_left(range(len(kinks)), 0, key=lambda at: slope(kinks[at]))
+        at = bisect_left(range(len(kinks)), 0.0, key=lambda at: slope(kinks[at]))
         if at in (0, len(kinks)):
             return (2 if at else 0), False
         ends = kinks[at - 1 : at + 1]
         return float(np.interp(0, [slope(end) for end in ends], ends)), at == 1
+
+
+def chunks(scores: Scores, means: np.ndarray, deviations: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """Standardized scores above a row of ones, in one buffer that stays in the cache."""
+    buffer = np.ones((len(scores) + 1, min(CHUNK, len(scores[0]))))
+    for start in range(0, len(scores[0]), CHUNK):
+        part, inputs = slice(start, start + CHUNK), buffer[:, : len(scores[0]) - start]
+        for row, own in zip(inputs[:-1], scores, strict=True):
+            row[:] = own[part]
+        inputs[:-1] -= means[:, None]
+        inputs[:-1] *= 1 / deviations[:, None]
+        yield part, inputs
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`counts` and `costs` are by class."""
+
+    means: np.ndarray
+    deviations: np.ndarray
+    counts: np.ndarray
+    costs: np.ndarray
+
+    def place(self, point: np.ndarray, inputs: np.ndarray, labels: np.ndarray) -> Arrays:
+        """A trial's distance is the square of the shortest step that puts it on the margin."""
+        shortfalls, squares = 1 - SIGNS.take(labels) * (point @ inputs), np.einsum("ij,ij->j", inputs, inputs)
+        # Wild scores decide their system's weight and escape the sample, so they count as near. They cannot be more
+        # than HELD, as the mean square of a standardized score is 1.
+        distances = shortfalls**2 / squares * (squares < len(point) * self.counts.sum() / HELD)
+        groups = 2 * labels + (shortfalls > 0)
+        return {"inputs": inputs, "groups": groups, "shortfalls": shortfalls, "distances": distances}
+
+    def measure(
+        self, point: np.ndarray, width: float, limits: np.ndarray, scores: Scores, is_target: np.ndarray, _: int
+    ) -> Arrays:
+        """A block's sums, and those of its trials that are nearest the margin and within their group's limit."""
+        sums, near = no_sums(len(point)), [self.place(point, np.zeros((len(point), 0)), np.zeros(0, int))]
+        waiting = 0
+        for part, inputs in chunks(scores, self.means, self.deviations):
+            labels = is_target[part].astype(int)
+            placed = self.place(point, inputs, labels)
+            own = hinge_sums(inputs, SIGNS.take(labels), self.costs.take(labels), placed["shortfalls"], width)
+            sums = {name: one + own[name] for name, one in sums.items()}
+            at = np.flatnonzero(placed["distances"] <= limits.take(placed["groups"]))
+            near.append({name: one.take(at, axis=-1) for name, one in placed.items()})
+            if (waiting := waiting + len(at)) > 8 * HELD:
+                near, waiting = [_nearest(near)], 0
+        return sums | _nearest(near)
+
+
+def merge_measures(first: Arrays, second: Arrays) -> Arrays:
+    return {name: one + second[name] for name, one in first.items() if name not in OF_NEAR} | _nearest([first, second])
+
+
+def _nearest(parts: list[Arrays]) -> Arrays:
+    near = {name: np.hstack([part[name] for part in parts]) for name in OF_NEAR}
+    kept = np.ones(len(near["groups"]), bool)
+    for group in GROUPS:
+        if len(own := np.flatnonzero(near["groups"] == group)) > HELD:
+            kept[own[near["distances"][own].argpartition(HELD)[HELD:]]] = False
+    return near if kept.all() else {name: one.compress(kept, axis=-1) for name, one in near.items()}
