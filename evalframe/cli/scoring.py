@@ -102,7 +102,7 @@ def hard(
     at_least: Annotated[int | None, Option(metavar="K", help="List trials hard for K systems. Default: all.")] = None,
     c: Annotated[float | None, Option("--C", "-C", help="The SVM's cost of an error. Default: 1.")] = None,
     balanced: Annotated[bool | None, Option(help="Whether the SVM weighs the classes equally. Default: yes.")] = None,
-    tolerance: Annotated[float | None, Option(help="The SVM's relative duality gap. Default: 1e-6.")] = None,
+    tolerance: Annotated[float | None, Option(help="The SVM's relative duality gap. Default: 1e-8.")] = None,
     select: Annotated[str | None, Option(metavar="misclassified|support", help="The SVM's hard trials.")] = None,
     eer_ratios: Annotated[str | None, Option(metavar="LIST", help="Non-targets per target, as in 1,10,100.")] = None,
     **of_eval: Any,

@@ -30,7 +30,7 @@ class Hard(Settings):
     at_least: int | None = Field(None, ge=1)
     C: float = Field(1.0, ge=1e-6, le=1e6)
     balanced: bool = True
-    tolerance: float = Field(1e-6, ge=1e-10, lt=1)
+    tolerance: float = Field(1e-8, ge=1e-10, lt=1)
     select: Literal["misclassified", "support"] = "misclassified"
     eer_ratios: OneOrMore[Annotated[float, Field(ge=1e-9, le=1e9)]] = RATIOS
 

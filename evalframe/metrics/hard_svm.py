@@ -91,7 +91,8 @@ def train_svm(reduce: Reduce, counts: tuple[int, int], C: float, balanced: bool,
 
 def _survey(rates: np.ndarray, scores: Scores, is_target: np.ndarray, number: int) -> Arrays:
     """A block's moments, and a sample of its trials that takes each class at its rate."""
-    random, zeros = np.random.default_rng(number), np.zeros(len(scores))
+    # Not the number alone: simulated labels drawn from that same seed would keep a whole class out of the sample.
+    random, zeros = np.random.default_rng([number, 0x5A3C9E17]), np.zeros(len(scores))
     moments, drawn = {"count": np.array(0), "means": zeros, "deviations": zeros}, [np.zeros(0, int)]
     for part, inputs in chunks(scores, zeros, zeros + 1):
         own, count = inputs[:-1], inputs.shape[1]
@@ -196,7 +197,9 @@ def _descend(
         if last.rounded <= base.rounded * (1 + 1e-12):
             base = last
             point, width, new_bound = base.advance(tolerance)
-            if (bound := max(bound, new_bound)) >= best.value * (1 - tolerance):
+            bound = max(bound, new_bound)
+            # A wide band would pass for support vectors, so then the next point is worth its pass.
+            if max(best.value - bound, float(best.found["slack"])) <= tolerance * best.value:
                 break
         else:
             point, width = base.retreat(last)
