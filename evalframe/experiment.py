@@ -266,6 +266,8 @@ class Experiment(Settings):
     def _names_resolve(self) -> Self:
         if not self.systems:
             raise ValueError("there is no system; add a table such as [systems.glds]")
+        if len({name.lower() for name in self.sets}) < len(self.sets):
+            raise ValueError("two sets' names differ only in letter case, so on some disks their files would be one")
         sets = self.trial_sets()
         if len({protocol.eer for protocol in sets.values()}) > 1:
             raise ValueError("all sets take one EER definition; set eer in [protocol]")

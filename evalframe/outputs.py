@@ -1,8 +1,8 @@
 """A run's results, and what it leaves in its output folder."""
 
 import json
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,19 +12,16 @@ import polars as pl
 from evalframe.engine.artifact import Artifact
 from evalframe.engine.computed import Computed
 from evalframe.engine.hard_list import write_hard_list
-from evalframe.engine.outcomes import SetOutcome
+from evalframe.engine.outcomes import HardOutcome, SetOutcome
 from evalframe.engine.shapes import Engine
 from evalframe.engine.views import per_id_table
-from evalframe.errors import InputError
-from evalframe.formats.files import replacing
 from evalframe.formats.scores import write_figures
 from evalframe.metrics.languages import confusion_rows
 from evalframe.plan.jobs import Plan
 from evalframe.reopening import record_of
 from evalframe.results import ENTRY_DEFAULTS, INDEX_FILE, RESULTS_FILE, RUN_FORMAT, Run, open_run
+from evalframe.run_folder import move_in
 from evalframe.version import __version__
-
-WRITTEN_ENDINGS = (".png", ".svg", ".pdf", ".tsv", ".html", ".csv", ".md", ".tex")
 
 
 @dataclass(frozen=True)
@@ -57,7 +54,7 @@ def unsaved_run(engine: Engine, plan: Plan, outcomes: Sequence[SetOutcome]) -> R
                 {"pairs": outcome.trials.pairs, "labels": outcome.stored.labels, "listing": outcome.stored.listing},
                 held,
             ),
-            **_hard_record(outcome, held),
+            **hard_record(outcome.hard, held),
             "systems": {system: _references(own.artifacts, held) for system, own in outcome.systems.items()},
         }
         for outcome in outcomes
@@ -86,81 +83,64 @@ def _system_entry(engine: Engine, outcome: SetOutcome, name: str) -> dict[str, A
     return entry | {key: value for key, value in ENTRY_DEFAULTS.items() if key not in entry}
 
 
-def _earlier_files(folder: Path) -> list[str]:
-    with suppress(InputError):
-        return open_run(folder).index["files"]
-    return []
-
-
-def refuse_own_outputs(folder: Path, plan: Plan) -> None:
-    """A hard list that serves as a key would be replaced, or removed."""
-    earlier = {folder / name for name in _earlier_files(folder)}
-    for path in (file.path for trial_set in plan.sets for file in trial_set.files):
-        if path.resolve() in earlier:
-            raise InputError(
-                f"{path} belongs to the run in {folder}, which this one would replace. Give another --out."
-            )
+def saved_run(folder: Path, engine: Engine, plan: Plan, outcomes: Sequence[SetOutcome], plots: Plots | None) -> Run:
+    index = unsaved_run(engine, plan, outcomes).index
+    for entry, outcome in zip(index["sets"], outcomes, strict=True):
+        entry |= record_of(outcome)
+    return write_outputs(folder, index, outcomes, plots)
 
 
 def write_outputs(folder: Path, index: dict[str, Any], outcomes: Sequence[SetOutcome], plots: Plots | None) -> Run:
-    """Write the run's files, its index last, and remove those of an earlier run that it did not replace."""
-    earlier = _earlier_files(folder)
-    files = [name for outcome in outcomes for name in _write_set_files(folder, outcome)]
-    if plots:
-        from evalframe.reporting import write_report  # its libraries take a second to load
+    """All is written aside first, so that a run that is stopped leaves the folder as it was."""
+    root = outcomes[0].engine.root
+    with tempfile.TemporaryDirectory(prefix=".evalframe-", dir=folder) as aside:
+        staged = Path(aside)
+        files = [RESULTS_FILE, *(name for outcome in outcomes for name in _write_set_files(staged, outcome))]
+        if plots:
+            from evalframe.reporting import write_report  # its libraries take a second to load
 
-        files += write_report(folder, index["results"], outcomes, plots.title, plots.formats)
-        index = index | {"title": plots.title}
-    root, noted = (
-        outcomes[0].engine.root,
-        {one.trial_set.name: record_of(one) | _hard_record(one, {}) for one in outcomes},
-    )
-    index = index | {
-        "store": str(root.relative_to(folder) if root.is_relative_to(folder) else root),
-        "files": [RESULTS_FILE, *files],
-        "sets": [entry | noted.get(entry["name"], {}) for entry in index["sets"]],
-    }
-    for name, content in ((RESULTS_FILE, index["results"]), (INDEX_FILE, index)):
-        with replacing(folder / name) as path:
-            path.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", encoding="utf-8")
-    stale = {*earlier} - {*index["files"]}
-    for path in [*folder.iterdir(), *folder.glob("tables/*")]:
-        if path.relative_to(folder).as_posix() in stale and path.suffix in WRITTEN_ENDINGS:
-            path.unlink()
+            files += write_report(staged, index["results"], outcomes, plots.title, plots.formats)
+            index = index | {"plots": vars(plots)}
+        index = index | {
+            "store": str(root.relative_to(folder) if root.is_relative_to(folder) else root),
+            "files": files,
+        }
+        for name, content in ((RESULTS_FILE, index["results"]), (INDEX_FILE, index)):
+            (staged / name).write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+        move_in(staged, folder, files, [outcome.trial_set for outcome in outcomes])
     return open_run(folder)
 
 
-def _hard_record(outcome: SetOutcome, held: dict[str, Artifact]) -> dict[str, Any]:
-    if not (hard := outcome.hard):
+def hard_record(hard: HardOutcome | None, held: dict[str, Artifact]) -> dict[str, Any]:
+    """Part of a set's entry in run.json."""
+    if not hard:
         return {"hard_list": None, "hard_table": None, "hard_warnings": []}
     table = hard.listed and _references({"table": hard.listed}, held)["table"]
     return {"hard_list": hard.entry["list"]["file"], "hard_table": table, "hard_warnings": hard.warnings}
 
 
 def _write_set_files(folder: Path, outcome: SetOutcome) -> Iterator[str]:
-    trial_set, pairs, suffix = outcome.trial_set, outcome.trials.pairs, outcome.trial_set.suffix
+    trial_set, suffix = outcome.trial_set, outcome.trial_set.suffix
     if not trial_set.labelled:
         return
     if hard := outcome.hard:
         common = f"common-hard-trials{suffix}.tsv"
-        for name, table in {hard.entry["list"]["file"]: hard.listed, common: hard.common}.items():
-            with replacing(folder / name) as path:
-                write_hard_list(outcome, table, path, with_systems=name != common)
+        for name, listed in {hard.entry["list"]["file"]: hard.listed, common: hard.common}.items():
+            write_hard_list(outcome, listed, folder / name, of_study=name != common)
             yield name
-        for kind, groups in hard.groups.items():
-            with replacing(folder / (name := f"hard-{kind}{suffix}.tsv")) as path:
-                write_figures(groups, path)
-            yield name
-    for side in trial_set.breakdown.sides:
+    for kind, table in _figure_tables(outcome):
+        write_figures(table, folder / (name := f"{kind}{suffix}.tsv"))
+        yield name
+
+
+def _figure_tables(outcome: SetOutcome) -> Iterator[tuple[str, pl.DataFrame]]:
+    for kind, groups in outcome.hard.groups.items() if outcome.hard else ():
+        yield f"hard-{kind}", groups
+    for side in outcome.trial_set.breakdown.sides:
         systems = {f"{name} eer": system.artifacts[f"per_{side}"] for name, system in outcome.systems.items()}
-        with replacing(folder / (name := f"per-{side}{suffix}.tsv")) as path:
-            write_figures(per_id_table(pairs, side, systems), path)
-        yield name
-    confusions = {name: one.entry["confusion"] for name, one in outcome.systems.items() if trial_set.of_languages}
-    if confusions:
-        with replacing(folder / (name := f"confusion{suffix}.tsv")) as path:
-            write_figures(_confusion_table(confusions), path)
-        yield name
+        yield f"per-{side}", per_id_table(outcome.trials.pairs, side, systems)
+    if outcome.trial_set.of_languages:
+        yield "confusion", _confusion_table({name: one.entry["confusion"] for name, one in outcome.systems.items()})
 
 
 def _confusion_table(confusions: Mapping[str, Any]) -> pl.DataFrame:

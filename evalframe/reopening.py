@@ -69,10 +69,10 @@ def _reopened(engine: Engine, run: Run, name: str | None, hard: Mapping[str, Any
     if "protocol" not in (entry := run.set_entry(name)):
         raise InputError(f"{run.folder} is from before evalframe 0.5. Run it again, which reuses its stored scores.")
     record = validate(Record, {field: entry[field] for field in Record.model_fields})
-    study = validate(Hard, (record.protocol.hard or Hard()).changed(hard))
+    study = validate(Hard, {"systems": (record.protocol.hard or Hard()).systems, **hard})
     # The list itself is not read again, so a file of no rows stands for it.
-    key = Key(AllPairs.of(Path(entry["list"])), meta=_still_there(record.meta, meta))
-    protocol = record.protocol.model_copy(update={"hard": study, "meta": tuple(key.meta.paths)})
+    key = Key(AllPairs.of(run.folder), meta=_still_there(record.meta, meta))
+    protocol = record.protocol.model_copy(update={"hard": study})
     trial_set = TrialSet(name, protocol, key, record.breakdown, {}, own_cell_columns=record.own_cell_columns)
     pairs, labels, listing = run.trial_artifacts(name)
     sizes = run.figures(record.compared[0], name)

@@ -1,14 +1,13 @@
 """What a run leaves for people to read: plots, tables, and a page that holds them all."""
 
-import tempfile
+import logging
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from evalframe.engine.outcomes import SetOutcome, SystemOutcome
-from evalframe.errors import counted
-from evalframe.formats.files import replacing, suffix_of
+from evalframe.errors import counted, some
+from evalframe.formats.files import suffix_of
 from evalframe.metrics.costs import Prior
 from evalframe.report import plots, setting_tables
 from evalframe.report.cells import Entry, Table
@@ -16,7 +15,7 @@ from evalframe.report.figure_tables import lists_table
 from evalframe.report.model_tables import model_tables
 from evalframe.report.page import page_html
 from evalframe.report.rendering import as_latex, as_markdown, write_csv
-from evalframe.report.sections import CAPTIONS, Chapter, Section, figure_sections, hard_sections
+from evalframe.report.sections import Chapter, Section, figure_sections, hard_sections
 
 REPORT_FILE = "report.html"
 
@@ -24,13 +23,13 @@ REPORT_FILE = "report.html"
 def write_report(
     folder: Path, results: Entry, outcomes: Sequence[SetOutcome], title: str, formats: Sequence[str]
 ) -> Iterator[str]:
-    """Writes each file, and yields its path from the folder. `formats` are the plots'."""
+    """Writes each file to a folder of its own, and yields its path from the folder. `formats` are the plots'."""
     # A study of a finished run has no outcome for a set without labels.
     by_name = {outcome.trial_set.name: outcome for outcome in outcomes}
     protocols = {name: outcome.trial_set.protocol.model_dump(mode="json") for name, outcome in by_name.items()}
     settings = [protocols, *(one["settings"] for one in results["systems"])]
     names, chapters = list(dict.fromkeys(one["set"] for one in results["systems"])), []
-    if by_list := lists_table(results["systems"]):
+    if by_list := lists_table(results["systems"], results["eer_definition"]):
         guide = "Each system's equal error rate and minimum detection cost on each list. Lower is better."
         chapters.append(Chapter("", "", [Section("Overview", guide, [by_list])]))
     for name in names:
@@ -43,7 +42,7 @@ def write_report(
         guide = "What these results were computed with, defaults included. Files are shown without their folders."
         sections = [
             *figure_sections(systems, comparisons, results["eer_definition"], models, pngs),
-            *(hard_sections(hard, pngs) if hard else ()),
+            *(hard_sections(hard, systems, results["eer_definition"], pngs) if hard else ()),
             Section("Settings", guide, [protocol, setting_tables.systems_table(systems)]),
         ]
         chapters.append(
@@ -51,6 +50,9 @@ def write_report(
         )
     chapters.append(Chapter("All sets" * (len(names) > 1), "", list(_closing_sections(results, settings))))
 
+    shown = dict.fromkeys([title, *filter(None, names), *(one["name"] for one in results["systems"])])
+    if boxed := [text for text in shown if not text.isascii() and plots.lacks_letters(text)]:
+        logging.getLogger("evalframe").warning("The plots' font lacks letters of: %s. Use other names.", some(boxed))
     for chapter in chapters:
         yield from _write_tables(folder, chapter)
     warnings = setting_tables.without_folders(results["warnings"], settings)
@@ -85,15 +87,14 @@ def _models(outcome: SetOutcome) -> list[Table]:
 
 
 def _write(folder: Path, name: str, text: str) -> str:
-    with replacing(folder / name) as path:
-        path.write_text(text, encoding="utf-8", newline="\n")
+    (folder / name).write_text(text, encoding="utf-8", newline="\n")
     return name
 
 
 def _write_tables(folder: Path, chapter: Chapter) -> Iterator[str]:
     for table in chapter.tables:
-        with replacing(folder / chapter.file(table)) as path:
-            write_csv(table, path)
+        (path := folder / chapter.file(table)).parent.mkdir(exist_ok=True)
+        write_csv(table, path)
         yield chapter.file(table)
         yield _write(folder, chapter.file(table, "md"), as_markdown(table))
         yield _write(folder, chapter.file(table, "tex"), as_latex(table))
@@ -106,15 +107,10 @@ def _write_plots(
     trial_set = outcome.trial_set
     pngs: dict[str, bytes] = {}
     for kind, drawn in _to_draw(outcome, hard).items():
-        names = [f"{kind}{trial_set.suffix}.{ending}" for ending in formats]
-        with ExitStack() as stack:
-            paths = [stack.enter_context(replacing(folder / name)) for name in names]
-            if kind in CAPTIONS and "png" not in formats:
-                paths.append(Path(stack.enter_context(tempfile.TemporaryDirectory()), "plot.png"))
-            plots.save_plot(kind, drawn, ", ".join(filter(None, [title, trial_set.name])), paths)
-            if kind in CAPTIONS:
-                pngs[kind] = next(path for path in paths if path.suffix == ".png").read_bytes()
-        yield from names
+        paths = {ending: folder / f"{kind}{trial_set.suffix}.{ending}" for ending in ("png", *formats)}
+        plots.save_plot(kind, drawn, ", ".join(filter(None, [title, trial_set.name])), list(paths.values()))
+        pngs[kind] = paths["png"].read_bytes()
+        yield from (paths[ending].name for ending in formats)
     return pngs
 
 

@@ -120,7 +120,8 @@ class Run:
 
     def stored_scores(self, system: str, set: str | None = None) -> Artifact:
         if not (scores := self.artifacts(system, set).get("scores")):
-            raise InputError('With trials = "all" the scores are not kept. Set keep_scores = true, and run again.')
+            whose = f" of set {set}" if set else ""
+            raise InputError(f'With trials = "all" the scores{whose} are not kept. Set keep_scores = true, and rerun.')
         return scores
 
     def trial_artifacts(self, set: str | None = None) -> tuple[Artifact, Artifact, Artifact]:

@@ -18,11 +18,12 @@ from evalframe.engine.shapes import Engine
 from evalframe.engine.store import open_store
 from evalframe.errors import InputError, Problems, counted, suggestion
 from evalframe.experiment import load_experiment
-from evalframe.outputs import Plots, refuse_own_outputs, unsaved_run, write_outputs
+from evalframe.outputs import Plots, saved_run, unsaved_run
 from evalframe.plan.jobs import Plan, describe_unusable
 from evalframe.plan.reading import read_plan
 from evalframe.plan.size import JobSize, measure
 from evalframe.results import Run
+from evalframe.run_folder import output_folder
 
 log = logging.getLogger("evalframe")
 
@@ -113,7 +114,7 @@ def carry_out(
     warn(plan.warnings)
     folder = temporary = None
     if out:
-        refuse_own_outputs(folder := output_folder(out), plan)
+        folder = output_folder(out, plan.sets)
         store = store or folder / "store"
     elif not store and (where.kind != "embedded" or not _fits_in_memory(plan, where)):
         store = (temporary := tempfile.TemporaryDirectory(prefix="evalframe-")).name
@@ -125,23 +126,12 @@ def carry_out(
             warn(planned.warnings)
             executed, outcomes = execute(engine, planned)
             if folder:
-                return write_outputs(
-                    folder, unsaved_run(engine, _noting_drops(executed), outcomes).index, outcomes, plots
-                )
+                return saved_run(folder, engine, _noting_drops(executed), outcomes, plots)
             return replace(unsaved_run(engine, executed, outcomes), temporary_store=temporary)
 
         finished = engine.repairing(work)
     warn(finished.results["warnings"])
     return finished
-
-
-def output_folder(out: str | Path) -> Path:
-    folder = Path(out).expanduser().resolve()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
-    return folder
 
 
 def _lines(plan: Plan) -> int:

@@ -1,6 +1,6 @@
 """`hard`: a study of the hard trials of score files, or of a finished run's stored scores."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,11 @@ from evalframe.engine.study import study_hard
 from evalframe.engine.views import reading
 from evalframe.errors import InputError
 from evalframe.evaluating import File, Files, listed_files
-from evalframe.outputs import write_outputs
+from evalframe.outputs import hard_record, write_outputs
 from evalframe.reopening import reopen_sets
 from evalframe.results import Run, open_run
-from evalframe.running import choose_plots, log, output_folder
+from evalframe.run_folder import output_folder
+from evalframe.running import choose_plots, log
 
 
 def hard(
@@ -40,7 +41,7 @@ def hard(
     given = {name: value for name, value in locals().items() if name not in ("scores", "options") and value is not None}
     if isinstance(scores, Run):
         return _of_run(scores, given, **options)
-    paths = [Path(file).expanduser() for file in listed_files(scores)]
+    paths = [] if isinstance(scores, Mapping) else [Path(file).expanduser() for file in listed_files(scores)]
     if len(paths) == 1 and paths[0].is_dir():
         return _of_run(open_run(paths[0]), given, **options)
     if len(paths) == 1 and paths[0].suffix == ".toml":
@@ -57,7 +58,7 @@ def _of_run(
     meta: Files = (),
     out: File | None = None,
     report: bool = True,
-    plot_formats: Sequence[str] = ("png",),
+    plot_formats: Sequence[str] | None = None,
     title: str | None = None,
     workers: int | None = None,
     memory: str | int | None = None,
@@ -72,14 +73,15 @@ def _of_run(
     if "store" not in run.index:
         raise InputError("This run wrote no folder. Give `hard` the score files, or make the run with `out`.")
     where = choose_cluster(cluster, workers, memory)
-    plots = choose_plots(report, run.index.get("title", "") if title is None else title, plot_formats)
+    drawn = run.index.get("plots", {"title": "", "formats": ["png"]})
+    plots = choose_plots(report, drawn["title"] if title is None else title, plot_formats or drawn["formats"])
     if not (store := run.folder / run.index["store"]).is_dir():
         raise InputError(f"The run's store, {store}, is gone. Run the experiment again.")
     root, index = open_store(store), deepcopy(run.index)
     with reading(), connect(where, root) as scheduler, progress_bars(progress) as bars:
         engine = Engine(root, scheduler, bars)
         outcomes = reopen_sets(engine, run, given, [Path(file).expanduser().absolute() for file in listed_files(meta)])
-        folder, results = output_folder(out) if out else run.folder, index["results"]
+        folder, results = output_folder(out or run.folder, [one.trial_set for one in outcomes]), index["results"]
         outdated = {text for entry in index["sets"] for text in entry["hard_warnings"]}
         results |= {"hard": [], "warnings": [text for text in results["warnings"] if text not in outdated]}
         for outcome in outcomes:
@@ -87,6 +89,9 @@ def _of_run(
             assert outcome.hard
             results["hard"].append(outcome.hard.entry)
             results["warnings"] += outcome.hard.warnings
+            next(one for one in index["sets"] if one["name"] == outcome.trial_set.name).update(
+                hard_record(outcome.hard, {})
+            )
         results["stages"] = engine.stage_counts()
         finished = write_outputs(folder, index, outcomes, plots)
     for warning in finished.results["warnings"]:

@@ -338,8 +338,8 @@ def test_a_finished_run_is_studied_without_its_files(scored, tmp_path):
     assert studied.results["hard"] == direct.results["hard"]
     assert all(studied.results[key] == plain.results[key] for key in ("systems", "comparisons", "warnings"))
     assert (studied.folder / "hard-trials.tsv").read_text() == (direct.folder / "hard-trials.tsv").read_text()
-    assert evalframe.hard(studied, **QUIET).results["stages"]["computed"] == 0
-    other = evalframe.hard(studied, method="threshold", systems=["y2", "y0"], out=tmp_path / "other", **QUIET)
+    assert evalframe.hard(studied, method="svm", C=3, **QUIET).results["stages"]["computed"] == 0
+    other = evalframe.hard(studied, systems=["y2", "y0"], out=tmp_path / "other", **QUIET)
     assert other.results["hard"][0]["per_system"] == plain.results["hard"][0]["per_system"][::-2]
     assert other.scores("y1").equals(studied.scores("y1"))
     assert evalframe.open_run(studied.folder).results["hard"] == direct.results["hard"]
@@ -351,6 +351,60 @@ def test_speakers_can_be_given_once_a_run_s_own_table_is_gone(scored, tmp_path, 
     assert evalframe.hard(run, **QUIET).results["hard"][0]["study"]["speakers"] == []
     assert "meta.tsv is gone" in caplog.text
     assert evalframe.hard(run, meta=tmp_path / "moved.tsv", **QUIET).results["hard"] == run.results["hard"]
+    (tmp_path / "moved.tsv").rename(tmp_path / "meta.tsv")
+    again = evalframe.hard(run.folder, **QUIET)
+    assert (again.results["hard"], again.set_entry(None)) == (run.results["hard"], run.set_entry(None))
+
+
+def test_a_run_s_folder_loses_nothing(scored, tmp_path, monkeypatch, caplog):
+    (paper := tmp_path / "out/tables/results.tex").parent.mkdir(parents=True)
+    paper.write_text("mine")
+    run = scored.hard(out=tmp_path / "out", report=True, plot_formats="pdf", title="系统")
+    assert paper.with_name("results.tex.1.bak").read_text() == "mine"
+    assert "results.tex.1.bak" in caplog.text and "font lacks letters of: 系统" in caplog.text
+    assert evalframe.hard(run, at_least=2, progress=False).index["files"] == run.index["files"]
+    before = {path: path.read_bytes() for path in run.folder.glob("*.*")}
+    monkeypatch.setattr("evalframe.reporting.page_html", None)
+    with pytest.raises(TypeError):
+        evalframe.hard(run, at_least=1, progress=False)
+    assert {path: path.read_bytes() for path in run.folder.glob("*.*")} == before
+    key = shutil.copy(tmp_path / "key.txt", tmp_path / "hard-trials.tsv")
+    with pytest.raises(InputError, match=r"hard-trials\.tsv is an input"):
+        scored.hard(key=key, out=tmp_path)
+    assert key.read_text() == (tmp_path / "key.txt").read_text()
+
+
+def test_every_stretch_of_a_list_has_the_same_columns_and_the_key_s_speakers(scored, small_blocks, tmp_path):
+    table, files = scored.table, scored.write()
+    table = table.assign(label=1 * table.target, side=np.where(table.model > "s010", "a", ""), name=table.room)
+    table = table.assign(model_speaker=table.model.str[:4], test_speaker=table.test.str[:4])
+    for name, path in zip(scored.names, files, strict=True):
+        table[["model", "test", "side", name]].rename(columns={name: "score"}).to_csv(path, index=False)
+    columns = ["model", "test", "side", "label", "model_speaker", "test_speaker", "name"]
+    table[columns].to_csv(tmp_path / "key.csv", index=False)
+    run = evalframe.hard(files, key=tmp_path / "key.csv", by="name", out=tmp_path / "out", **QUIET)
+    assert list(pd.read_csv(run.folder / "hard-trials.tsv", sep="\t")) == [*columns, "hard_for"]
+    again = evalframe.eval(files, key=run.folder / "hard-trials.tsv", by="name", ci=True, **QUIET).figures("y0")
+    assert (again["trials"], again["ci"]["unit"]) == (run.results["hard"][0]["common"], "speaker")
+
+
+def test_the_list_of_languages_has_whole_tests_so_that_their_ratios_stay(tmp_path, small_blocks):
+    random, languages = np.random.default_rng(0), ["eng", "fra", "deu", "ita"]
+    spoken = random.integers(4, size=700)
+    shared = 2 * np.eye(4)[spoken] + random.normal(size=(700, 4))
+    write_table(tmp_path / "utt2lang", "utt language", [(f"t{at}", languages[one]) for at, one in enumerate(spoken)])
+    for name in "ab":
+        rows = [(f"t{at}", *row) for at, row in enumerate(shared + 0.5 * random.normal(size=shared.shape))]
+        write_table(tmp_path / name, f"segmentid {' '.join(languages)}", rows)
+    files = [tmp_path / "a", tmp_path / "b"]
+    run = evalframe.hard(files, key=tmp_path / "utt2lang", at_least=1, out=tmp_path / "out", **QUIET)
+    study = run.results["hard"][0]["study"]
+    again = evalframe.eval(files, key=run.folder / "hard-trials.tsv", task="language", by="listed", **QUIET)
+    assert again.figures("a")["trials"] == 4 * len({*run.hard_trials().test.values})
+    for own in study["on_list"]:
+        found = again.figures(own["name"])["conditions"][1] | {"name": own["name"]}
+        assert_close(own, {key: found[key] for key in own})
+    assert all(one["confused_with"] in {*languages} - {one["name"]} for one in study["models"])
 
 
 def test_several_lists_of_a_run_and_the_hard_list_as_its_trials(protocol):
@@ -424,8 +478,11 @@ def test_the_command_on_files_and_on_a_run(scored, tmp_path):
     (hard,) = json.loads(done.stdout)["hard"]
     assert (hard["svm"]["C"], hard["svm"]["balanced"], hard["at"], hard["p_target"]) == (2, False, "min_dcf", 0.3)
     assert [one["ratio"] for one in hard["study"]["ratios"]] == [1, 2]
-    done = command("hard", "out", "--method", "threshold", "--system", "y0", "--system", "y1", cwd=tmp_path)
+    done = command("hard", "out", "--at", "min_dcf", "--system", "y0", "--system", "y1", cwd=tmp_path)
     assert f"{scored.wrong('min_dcf', 0.3)[['y0', 'y1']].all(axis=1).sum():,}" in done.stdout
-    for arguments, message in [(["out", "--where", "1 = 1"], "To change where"), ([tmp_path], "holds no finished run")]:
+    for arguments, message in [
+        (["out", "--eer", "interpolated"], "To change eer"),
+        ([tmp_path], "holds no finished run"),
+    ]:
         done = command("hard", *arguments, cwd=tmp_path)
         assert done.returncode == 2 and message in done.stderr

@@ -371,3 +371,12 @@ def test_scripted_answers_are_analysed_and_exported_without_the_extra(folder, mo
     (folder / "later.tsv").write_text((folder / "manifest.tsv").read_text().replace("street", "Studio"))
     later = evalframe.analyze_answers("answers.sqlite", same="scene", meta="later.tsv")
     assert [one["value"] for one in later.results["conditions"]] == ["same scene"]
+
+
+def test_answers_are_not_pooled_with_those_to_other_audio_of_the_same_ids(folder):
+    Script().answer("script", 99)
+    for path in folder.glob("*.flac"):
+        samples, rate = soundfile.read(path)
+        soundfile.write(path, samples[::-1], rate)
+    with pytest.raises(InputError, match="other audio was played"):
+        Script()

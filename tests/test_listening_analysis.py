@@ -166,8 +166,9 @@ def test_a_key_replaces_labels_and_columns_and_says_so(write):
 def test_a_model_has_the_session_of_its_enrolment(write):
     meta = write("utt,session\ne1,a\ne2,a\ne3,b\nt1,A\nt2,b\nt3,b\nt4,b\n", "meta.csv")
     options = {"same": "session", "meta": meta, "enroll": write("m1 e1 e2\nm2 e2 e3\n", "enroll")}
-    with pytest.raises(InputError, match="no known model_session: line 4"):
-        analyze_answers(write(TABLE), **options)
+    results = analyze_answers(write(TABLE), **options).results
+    assert results["conditions"][-1]["value"] == "unknown session"
+    assert "the model's recordings differ" in results["warnings"][0]
     results = analyze_answers(write(TABLE), where="model_session is not null", **options).results
     assert cells(results) == {("target", "same session"): (1, 2), ("nontarget", "different session"): (1, 2)}
 
@@ -180,3 +181,13 @@ def test_the_command_takes_each_option_in_its_own_mode(write):
     for arguments, message in (([table, "--json"], "--json applies only to --analyze"), ([], "Give either")):
         done = command("listen", *arguments)
         assert (done.returncode, message in done.stderr) == (2, True)
+
+
+def test_marks_for_no_value_are_neither_the_same_nor_different(write):
+    scenes = [("#N/A", "#N/A"), ("NA", "bar"), ("1", "1.0"), ("Bar", "bar"), ("bar", "car")]
+    rows = [f"m{at},t,same,target,{model},{test}" for at, (model, test) in enumerate(scenes)]
+    table = write("\n".join(["model,test,answer,label,model_scene,test_scene", *rows]))
+    results = analyze_answers(table, same="scene", by="scene").results
+    found = {one["value"]: one["all"]["answers"] for one in results["conditions"]}
+    assert [found[f"{word} scene"] for word in ("same", "different", "unknown")] == [2, 1, 2]
+    assert found["Bar"] == found["bar/car"] == 1

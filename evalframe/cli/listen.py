@@ -37,7 +37,9 @@ def listen(
         Option(metavar="COLUMN", help="Accuracy where both recordings share its value, and where not."),
     ] = None,
     columns: Annotated[str | None, Option(metavar="LIST", help="Of a table of answers, as in answer=reply.")] = None,
-    export: Annotated[Path | None, Option(metavar="FILE", help="Also write the answers as a TSV table.")] = None,
+    export: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the answers as a .tsv or .csv table.")
+    ] = None,
     as_json: AsJson = False,
     where: Where = None,
     meta: Meta = None,

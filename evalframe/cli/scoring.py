@@ -4,7 +4,7 @@ from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import evalframe
 from evalframe.cli.shared import AsJson, Cluster, Ids, Memory, Meta, PlotFormats, Report, Store, Workers, say, show
@@ -95,6 +95,7 @@ def evaluate(
 
 
 def hard(
+    context: Context,
     scores: Annotated[list[Path], Argument(metavar="SCORES", help="Score files, or the folder of a finished run.")],
     method: Annotated[str | None, Option(metavar="threshold|svm", help="Default: threshold.")] = None,
     system: Annotated[list[str] | None, Option(metavar="NAME", help="Takes part. Default: all but fusions.")] = None,
@@ -111,19 +112,19 @@ def hard(
     study: dict[str, Any] = {"method": method, "systems": system, "at": at, "at_least": at_least, "C": c}
     study |= {"balanced": balanced, "tolerance": tolerance, "select": select}
     study["eer_ratios"] = eer_ratios and eer_ratios.split(",")
-    show(evalframe.hard(**_as_keywords(of_eval | {"scores": scores}), **study), of_eval["as_json"])
+    # A finished run refuses most of eval's options, so those left at their defaults must not look given.
+    sources: dict[str, Any] = {name: context.get_parameter_source(name) for name in of_eval}
+    given = {name: None if sources[name].name == "DEFAULT" else one for name, one in of_eval.items()}
+    show(evalframe.hard(**_as_keywords(given | {"scores": scores}), **study), of_eval["as_json"])
 
 
-EVAL_OPTIONS = dict([*signature(evaluate).parameters.items()][1:])
-hard.__signature__ = Signature([*[*signature(hard).parameters.values()][:-1], *EVAL_OPTIONS.values()])  # type: ignore[attr-defined]
+_OWN, _OF_EVAL = ([*signature(command).parameters.values()] for command in (hard, evaluate))
+hard.__signature__ = Signature([*_OWN[:-1], *_OF_EVAL[1:]])  # type: ignore[attr-defined]
 
 
 def _as_keywords(arguments: dict[str, Any]) -> dict[str, Any]:
-    """The options of `eval` that were given, as its function takes them."""
+    """The options of `eval`, as its function takes them."""
     options = _passed_on(arguments)
-    options = {
-        name: one for name, one in options.items() if name not in EVAL_OPTIONS or one != EVAL_OPTIONS[name].default
-    }
     if durations := options.pop("durations", None):
         options["durations"] = durations.split(",")
     if "plot_format" in options:

@@ -16,6 +16,7 @@ from evalframe.engine.outcomes import SetOutcome, SystemOutcome
 from evalframe.engine.scratch import Held
 from evalframe.engine.shapes import Engine
 from evalframe.formats.declarations import NONTARGET, TARGET
+from evalframe.formats.ids import gather_found
 from evalframe.formats.numbering import factorize, places
 from evalframe.metrics.hard import surprise
 from evalframe.plan.full import SIDES
@@ -46,9 +47,12 @@ def concentration(
     tables = {}
     if listed:
         ids, speakers = outcome.ids, outcome.speakers
-        partners = _Groups({side: speakers[side].fill_null(ids[side]) for side in SIDES})
+        others = speakers
+        if outcome.trial_set.of_languages:
+            others = speakers | {"test": gather_found(ids["model"], outcome.partners()["test"])}
+        partners = _Groups({side: others[side].fill_null(ids[side]) for side in SIDES})
         # Models have far more trials than tests, and in one ranking would hide them.
-        is_recording, models = places(ids["model"], ids["test"]) >= 0, ids["model"]
+        is_recording, models = places(ids["model"], ids["test"].filter(outcome.present["test"])) >= 0, ids["model"]
         kinds = {
             "recordings": ids | {"model": models.set(pl.Series(~is_recording), None)},
             "models": {"model": models.set(pl.Series(is_recording), None), "test": ids["test"].clear(len(ids["test"]))},

@@ -44,6 +44,7 @@ class HardOutcome:
     entry: dict[str, Any]
     listed: Artifact | None
     common: Artifact | None
+    starts: np.ndarray  # the list's first row in each block of the set, and its end
     groups: dict[str, pl.DataFrame] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
@@ -96,7 +97,7 @@ class SetOutcome:
         """Of each stored model and test, or null."""
         listing, meta = self.stored.listing, self.trial_set.key.meta
         listed = {side: listing.names(f"{side}_speaker") for side in SIDES if f"{side}_speaker" in listing}
-        return named_speakers(self.ids, listed, meta, None if self.trial_set.of_languages else self._partners)
+        return named_speakers(self.ids, listed, meta, None if self.trial_set.of_languages else self.partners)
 
     @cached_property
     def units(self) -> tuple[Units, dict[str, Any]]:
@@ -104,7 +105,7 @@ class SetOutcome:
             return units_of_tests(self.ids, self.speakers["test"], self.present)
         return speaker_units(self.speakers, self.present)
 
-    def _partners(self) -> Arrays:
+    def partners(self) -> Arrays:
         """For each model a test, and for each test a model, with which it has a target trial; or -1."""
         sizes, labels = vars(self.trials.keying), self.stored.labels
         parts = [partial(_target_partners, self.trials.pairs, labels, sizes, at) for at in range(labels.block_count)]

@@ -70,15 +70,15 @@ def study_hard(outcome: SetOutcome) -> HardOutcome | None:
         "hardest": _hardest(outcome, columns, hardest_found(found)),
         "study": None,
     }
-    result = HardOutcome(entry, found["listed"], found["common"])
+    result = HardOutcome(entry, found["listed"], found["common"], np.r_[0, found["lengths"].cumsum()])
     if search.svm:
         entry["svm"] = _svm_entry(entry, int(found["inside"][0]), hard) | asdict(search.svm)
     if asked:
-        parts = [_on_and_without(outcome, found, at, *pair) for at, pair in enumerate(zip(names, systems, strict=True))]
+        parts = _parts(outcome, result, found["by_cell"], dict(zip(names, systems, strict=True)))
         counts, rocs = (stored.trials - stored.targets, stored.targets), [one.measured["pooled_roc"] for one in systems]
         concentrated, result.groups = concentration(outcome, systems[0], found["listed"], found["by_cell"])
         entry["study"] = {
-            **dict(zip(("on_list", "without_list"), map(list, zip(*parts, strict=True)), strict=True)),
+            **parts,
             "ratios": eers_by_ratio(rocs, counts, hard.eer_ratios, trial_set.protocol.draws, trial_set.protocol.seed),
             **concentrated,
         }
@@ -124,25 +124,24 @@ def _warnings(hard: HardOutcome, mention: str) -> list[str]:
     return warnings
 
 
-def _on_and_without(outcome: SetOutcome, found: Facts, at: int, name: str, system: SystemOutcome) -> list[Facts]:
-    """A system's figures on the hard list, and on all other trials."""
-    listed, labels, scores = found["listed"], outcome.stored.labels, system.artifacts["scores"]
-    rest = system.measured["counts"] - found["by_cell"]
-    if not listed:
-        return [_figures(outcome, name, None, found["by_cell"]), _counts(name, rest) | _chosen(system.entry)]
-    own = {"score": (scores.dtype("score").type, partial(_column, listed, score_name(at)))}
-    on_list = Columns(
-        Computed("listed", fingerprint([listed, at]), Grid("trial", listed.rows, listed.block_rows), own),
-        listed,
-        listed,
-    )
+def _parts(outcome: SetOutcome, hard: HardOutcome, by_cell: np.ndarray, systems: dict[str, SystemOutcome]) -> Facts:
+    """Each system's figures on the hard list, and on all other trials."""
+    listed, labels = hard.listed, outcome.stored.labels
     others = {column: (labels.dtype(column).type, partial(_column, labels, column)) for column in labels.array_names}
-    others["label"] = np.int8, partial(_unlisted, labels, listed, np.r_[0, found["lengths"].cumsum()])
-    without = Computed("unlisted", fingerprint([labels, listed]), outcome.trials.grid, others)
-    return [
-        _figures(outcome, name, on_list, found["by_cell"]),
-        _figures(outcome, name, Columns(scores, outcome.trials.pairs, without), rest),
-    ]
+    if listed:
+        others["label"] = np.int8, partial(_unlisted, labels, listed, hard.starts)
+    unlisted = Computed("unlisted", fingerprint([labels, listed]), outcome.trials.grid, others)
+    parts: Facts = {"on_list": [], "without_list": []}
+    for at, (name, system) in enumerate(systems.items()):
+        scores, on_list = system.artifacts["scores"], None
+        if listed:
+            own = {"score": (scores.dtype("score").type, partial(_column, listed, score_name(at)))}
+            grid = Grid("trial", listed.rows, listed.block_rows)
+            on_list = Columns(Computed("listed", fingerprint([listed, at]), grid, own), listed, listed)
+        without = Columns(scores, outcome.trials.pairs, unlisted)
+        parts["on_list"].append(_figures(outcome, name, on_list, by_cell))
+        parts["without_list"].append(_figures(outcome, name, without, system.measured["counts"] - by_cell))
+    return parts
 
 
 def _column(table: Artifact, name: str, block: int) -> np.ndarray:
@@ -161,12 +160,5 @@ def _figures(outcome: SetOutcome, name: str, columns: Columns | None, counts: np
         with outcome.engine.working_for(name):
             part = replace(outcome.stored, trials=int(counts.sum()))
             figures = measure_part(outcome.engine, columns, outcome.trials, part, breakdown)
-    return _counts(name, counts) | _chosen(figures)
-
-
-def _counts(name: str, counts: np.ndarray) -> Facts:
-    return {"name": name, "trials": int(counts.sum()), "targets": int(counts[1].sum())}
-
-
-def _chosen(figures: Facts) -> Facts:
-    return {name: figures.get(name) for name in PART_FIGURES}
+    sizes = {"name": name, "trials": int(counts.sum()), "targets": int(counts[1].sum())}
+    return sizes | {figure: figures.get(figure) for figure in PART_FIGURES}

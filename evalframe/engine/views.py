@@ -51,19 +51,19 @@ def listed_places(listing: Artifact) -> Iterator[np.ndarray]:
 
 
 def named_trials(pairs: Artifact, labels: Artifact, listing: Artifact, places: np.ndarray) -> pl.DataFrame:
-    """The stored trials at `places`, as the user's list spells them: model, test, name, side, label and any record."""
+    """The stored trials at `places`, as the user's list spells them: model, test, #name, label, any side and record."""
     tests, test = pairs.names("test_id"), pairs.take("test", places)
-    sided = "test_side" in listing
     label = pl.Series(labels.take("label", places)).replace(UNUSED, None)
     table = pl.DataFrame(
         {
             "model": pairs.names("model_id").gather(pairs.take("model", places)),
             "test": tests.gather(test),
-            "name": (listing.names("test_name") if "test_name" in listing else tests).gather(test),
-            "side": listing.names("test_side").gather(test) if sided else pl.repeat("", len(test), eager=True),
+            "#name": (listing.names("test_name") if "test_name" in listing else tests).gather(test),
             "label": label == TARGET,
         }
     )
+    if "test_side" in listing and ((sides := listing.names("test_side")) != "").any():
+        table = table.with_columns(side=sides.gather(test))
     if "record" in listing:
         record = values_of(listing, "record").select(pl.all().gather(listing.take("record", places)))
         table = table.with_columns(record.select(pl.exclude(table.columns)))

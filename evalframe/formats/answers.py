@@ -9,19 +9,18 @@ import polars as pl
 
 from evalframe.errors import InputError, counted
 from evalframe.formats.declarations import DECISIONS, LABELS, LEFT_OUT, NONTARGET, SPELLINGS, TARGET
-from evalframe.formats.files import Park, replacing
+from evalframe.formats.files import Park
 from evalframe.formats.ids import side_columns, with_side
 from evalframe.formats.recognition import Columns, spellings_with
-from evalframe.formats.scores import write_figures
 from evalframe.formats.tables import LINE, Layout, MissingColumn, bare_name, read_table, refuse_rows
 from evalframe.formats.trials import TrialFile, meanings
 
 ANSWER_WORDS = {TARGET: "same", NONTARGET: "different"}
 LABEL_WORDS = {TARGET: "target", NONTARGET: "nontarget"}
-_LISTENER = ("listener", "participant", "rater", "annotator", "judge", "worker", "subject", "user")
+_LISTENER = ("listener", "participant", "rater", "annotator", "judge", "worker", "user")
 NAMES = {
     **{name: SPELLINGS[name] for name in ("model", "test", "side", "label")},
-    "answer": ("answer", "response", "judgement", "judgment", "choice", "decision"),
+    "answer": ("answer", "response", "judgement", "judgment", "choice", "reply"),
     "listener": tuple(name + ending for name in _LISTENER for ending in ("", "id", "name")),
 }
 _PLAIN = {"same": TARGET, "different": NONTARGET, "diff": NONTARGET}
@@ -100,8 +99,3 @@ def _with_labels(path: Path, table: pl.DataFrame) -> pl.DataFrame:
 def is_condition(column: str) -> bool:
     """Whether a column can stand beside the answers without passing for one of their own."""
     return not column.startswith("#") and bare_name(column) not in (*NAMES, *NAMES["side"], "time")
-
-
-def write_answers(rows: pl.DataFrame, path: Path) -> None:
-    with replacing(path) as temporary:
-        write_figures(rows.select(name for name in rows.columns if not name.startswith("#")), temporary)

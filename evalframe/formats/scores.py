@@ -1,4 +1,4 @@
-"""Writing scores and keys. Tables have model, test, label and score, the test's `name` and `side`, and any record."""
+"""Writing scores and keys. Tables have model, test, label and score, the test's `#name`, and any side and record."""
 
 import io
 import logging
@@ -50,10 +50,10 @@ def _as_lines(trials: pl.DataFrame, format: str) -> pl.DataFrame:
     if format == "nist":  # the system output of SRE16 and later
         return trials.select(*_sided(trials, "modelid", "segmentid"), LLR="score")
     if format in PLAIN:
-        return trials.with_columns(test=_test_in_one_cell()).select(PLAIN[format])
+        return trials.with_columns(test=_test_in_one_cell(trials)).select(PLAIN[format])
     decision = pl.when("decision").then(pl.lit("t")).otherwise(pl.lit("f"))
     if format in LRE_RECORDS:
-        return trials.with_columns(test=_test_in_one_cell(), decision=decision).select(RECORDS[format])
+        return trials.with_columns(test=_test_in_one_cell(trials), decision=decision).select(RECORDS[format])
     if "gender" not in trials or not (sex := trials["gender"].str.to_lowercase()).is_in(
         ["m", "f", "male", "female"]
     ).all(ignore_nulls=False):
@@ -67,16 +67,16 @@ def _as_lines(trials: pl.DataFrame, format: str) -> pl.DataFrame:
     )
 
 
-def _test_in_one_cell() -> pl.Expr:
+def _test_in_one_cell(trials: pl.DataFrame) -> pl.Expr:
     """A list with a side column spells a test in two cells; any other keeps its own spelling."""
-    return pl.when(pl.col("side") == "").then("name").otherwise("test")
+    return pl.when(pl.col("side") == "").then("#name").otherwise("test") if "side" in trials else pl.col("#name")
 
 
 def _as_matrix(stretches: Iterable[pl.DataFrame]) -> pl.DataFrame:
     """Tests in the list's order, and models by name. A test's trials may lie in several stretches."""
     parts = []
     for trials in stretches:
-        cells = trials.select("model", "score", segmentid=_test_in_one_cell())
+        cells = trials.select("model", "score", segmentid=_test_in_one_cell(trials))
         _refuse_separators(cells, "\t")
         parts.append(cells.pivot("model", index="segmentid", values="score"))
     rows = pl.concat(parts, how="diagonal").group_by("segmentid", maintain_order=True)
@@ -113,7 +113,7 @@ def _as_table(trials: pl.DataFrame) -> pl.DataFrame:
     label = pl.when("label").then(pl.lit("target")).otherwise(pl.lit("nontarget"))
     labelled = [label.alias("label")] if not trials["label"].has_nulls() else []
     return trials.select(
-        *_sided(trials, "model", "test"), *labelled, pl.exclude("model", "test", "name", "side", "label")
+        *_sided(trials, "model", "test"), *labelled, pl.exclude("model", "test", "#name", "side", "label")
     )
 
 
@@ -134,8 +134,8 @@ def write_figures(table: pl.DataFrame, path: Path) -> None:
 
 
 def _sided(trials: pl.DataFrame, model: str, test: str) -> list[pl.Expr]:
-    columns = [pl.col("model").alias(model), pl.col("name").alias(test)]
-    return [*columns, pl.col("side")] if (trials["side"] != "").any() else columns
+    columns = [pl.col("model").alias(model), pl.col("#name").alias(test)]
+    return [*columns, pl.col("side")] if "side" in trials else columns
 
 
 def _refuse_separators(table: pl.DataFrame, separator: str) -> None:

@@ -10,8 +10,10 @@ import polars as pl
 
 from evalframe.errors import InputError, counted, some
 from evalframe.experiment import FileFormat
-from evalframe.formats.answers import read_answers, write_answers
+from evalframe.formats.answers import read_answers
+from evalframe.formats.files import replacing
 from evalframe.formats.ids import folded
+from evalframe.formats.scores import write_figures
 from evalframe.listening.database import is_database, stored_answers
 from evalframe.listening.inputs import File, protocol_of
 from evalframe.listening.intervals import accuracy_interval
@@ -69,13 +71,16 @@ def analyze_answers(
     rows = rows.select(name for name in rows.columns if not name.startswith("#"))
     if export:
         inputs = [path, protocol.trials, protocol.audio, protocol.enroll, *protocol.meta]
-        write_answers(rows, _free_to_write(Path(export).expanduser(), inputs))
+        with replacing(_free_to_write(Path(export).expanduser(), inputs)) as temporary:
+            write_figures(rows, temporary)
     return Analysis(results, rows)
 
 
 def _free_to_write(path: Path, inputs: Sequence[File | None]) -> Path:
     if path.exists() and (is_database(path) or any(path.samefile(one) for one in inputs if one)):
         raise InputError(f"{path} is one of the inputs, or a database. Choose another file to write.")
+    if path.suffix not in (".tsv", ".csv", ".txt"):
+        raise InputError(f"Answers are written as text. End the name of {path} in .tsv or .csv.")
     return path
 
 

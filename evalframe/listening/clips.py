@@ -1,11 +1,13 @@
 """What a listener hears of a model or a test: plain WAV that tells nothing of the files behind it."""
 
+import hashlib
 import io
 import logging
 import wave
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -13,6 +15,7 @@ import polars as pl
 from evalframe.errors import InputError, Problems, UnusableUtterance, counted, some
 from evalframe.experiment import Protocol
 from evalframe.formats import audio
+from evalframe.formats.files import Content
 from evalframe.formats.ids import Matching, describe_unknown, match_ids
 from evalframe.formats.lists import read_enrolment
 from evalframe.plan.keys import Key
@@ -85,7 +88,7 @@ def find_clips(
         return tuple(Excerpt(utt, recording, probe.seconds, seconds / len(utts)) for utt, recording, probe in found)
 
     clips = [(clip(models.get(model, ())), clip([test])) for model, test in pairs.select("model", "test").iter_rows()]
-    lengths = _decoded_lengths({one for pair in clips for side in pair for one in side}, source.unusable)
+    identities = _played({one for pair in clips for side in pair for one in side}, source.unusable)
     if faults := [f"{utt} ({reason})" for utt, reason in sorted(source.unusable.items())]:
         problems.add(
             f"{source.name}: {counted(len(faults), 'recording')} cannot be played: {some(faults, separator='; ')}. "
@@ -93,7 +96,7 @@ def find_clips(
         )
     problems.raise_if_any()
     played = [
-        {side: [[one.utt, lengths[one]] for one in own] for side, own in zip(("model", "test"), pair, strict=True)}
+        {side: [identities[one] for one in own] for side, own in zip(("model", "test"), pair, strict=True)}
         for pair in clips
     ]
     return clips, pairs.with_columns(pl.Series("#played", played, pl.Object))
@@ -127,16 +130,22 @@ def _locate(
         )
 
 
-def _decoded_lengths(excerpts: set[Excerpt], unusable: dict[str, str]) -> dict[Excerpt, float]:
-    def length(excerpt: Excerpt) -> float:
+def _played(excerpts: set[Excerpt], unusable: dict[str, str]) -> dict[Excerpt, list[object]]:
+    """What identifies each excerpt, wherever its file lies and whichever release of a decoder reads it."""
+
+    def identify(excerpt: Excerpt) -> list[object]:
         try:
-            return round(len(excerpt.samples()) / RATE, 2)
+            excerpt.samples()
         except UnusableUtterance as error:
             unusable[excerpt.utt] = str(error)
-            return 0
+            return []
+        own = excerpt.recording
+        content = own.path if isinstance(own, audio.Piped) else Content(Path(own.path)).identity()
+        digest = hashlib.sha256(repr([content, own.channel or 1, own.start or 0, own.end]).encode()).hexdigest()
+        return [excerpt.utt, round(min(excerpt.seconds, excerpt.length or excerpt.seconds), 1), digest[:16]]
 
     if excerpts:
         log.info("Checking %s.", counted(len(excerpts), "recording"))
     in_order = sorted(excerpts, key=lambda one: one.recording.path)  # the decoders keep only the last files
     with ThreadPoolExecutor(DECODING_THREADS) as pool:
-        return dict(zip(in_order, pool.map(length, in_order), strict=True))
+        return dict(zip(in_order, pool.map(identify, in_order), strict=True))

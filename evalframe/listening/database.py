@@ -19,7 +19,7 @@ APPLICATION_ID = int.from_bytes(b"evfL")
 FORMAT = 1
 SQLITE_MAGIC = b"SQLite format 3\0"
 OWNER_ONLY = 0o600
-LENGTH_SLACK = 0.1  # seconds by which two releases of a decoder may differ
+ENROLLED = "#enrolled"  # the utterances that were played for the model
 SCHEMA = (
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
@@ -29,7 +29,7 @@ SCHEMA = (
         model TEXT NOT NULL,
         test TEXT NOT NULL,
         label TEXT NOT NULL CHECK (label IN ('target', 'nontarget')),
-        played TEXT NOT NULL,      -- JSON: for the model and the test, each utterance and its seconds
+        played TEXT NOT NULL,      -- JSON: each side's utterances, their seconds, and digests of their sources
         conditions TEXT NOT NULL,  -- JSON: the key's further columns, and the metadata
         UNIQUE (model, test))""",
     "CREATE TABLE listeners (id INTEGER PRIMARY KEY, name TEXT NOT NULL, folded TEXT NOT NULL UNIQUE)",
@@ -44,7 +44,7 @@ SCHEMA = (
         time TEXT,                 -- of the answer, in UTC
         UNIQUE (listener, pair))""",
     """CREATE VIEW answers AS
-        SELECT turns.id, name AS listener, model, test, label, answer, time, conditions
+        SELECT turns.id, name AS listener, model, test, label, answer, time, conditions, played
         FROM turns JOIN pairs ON pairs.id = pair JOIN listeners ON listeners.id = turns.listener
         WHERE answer IS NOT NULL""",
 )
@@ -123,9 +123,7 @@ def _add_pairs(path: Path, database: sqlite3.Connection, pairs: pl.DataFrame) ->
 def _change(earlier: sqlite3.Row, pair: Mapping[str, Any]) -> str | None:
     if earlier["label"] != pair["label"]:
         return f"it was a {earlier['label']}"
-    then, now = (played["model"] + played["test"] for played in (json.loads(earlier["played"]), pair["#played"]))
-    alike = (old[0] == new[0] and abs(old[1] - new[1]) <= LENGTH_SLACK for old, new in zip(then, now, strict=True))
-    return None if len(then) == len(now) and all(alike) else "other audio was played"
+    return None if json.loads(earlier["played"]) == pair["#played"] else "other audio was played"
 
 
 def stored_answers(path: Path) -> Answers:
@@ -137,5 +135,7 @@ def stored_answers(path: Path) -> Answers:
         raise InputError(f"{path} has no answers yet.")
     for row in rows:
         row[LINE] = row.pop("id")
-        row |= json.loads(row.pop("conditions"))
+        row |= json.loads(row.pop("conditions")) | {
+            ENROLLED: [part[0] for part in json.loads(row.pop("played"))["model"]]
+        }
     return Answers.of(path, pl.DataFrame(rows, infer_schema_length=None).select(LINE, pl.exclude(LINE)))

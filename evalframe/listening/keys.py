@@ -37,16 +37,16 @@ class PairKey(Key):
             further = [pl.col(name).cast(pl.String) for name in table.columns if is_condition(name)]
             yield table.select(LINE, "model", with_side(table, "test"), label.alias("label"), *further)
 
-    def described(self, pairs: pl.DataFrame) -> pl.DataFrame:
-        """With all that the metadata says of them, so that the answers can be analysed when those files are gone."""
-        names = [name for name in self.column_names if is_condition(name) and not self.file.find(name)]
-        columns = (self._column(pairs, name, complete=False).alias(name) for name in names)
-        return pairs.with_columns(column for column in columns if column.null_count() < len(column))
-
 
 def meta_of(protocol: Protocol, file: TrialFile) -> Meta:
     matching: Matching = "caseless" if protocol.ids == "exact" and file.legacy else protocol.ids
     return Meta(protocol.meta, protocol.audio, protocol.enroll, matching)
+
+
+def described(pairs: pl.DataFrame, meta: Meta) -> dict[str, pl.Series]:
+    """All that the metadata says of either side, as in `model_scene`."""
+    columns = {f"{side}_{name}": meta.describe(pairs[side], name, side) for name in meta.columns for side in PAIR}
+    return {name: column for name, column in columns.items() if column.null_count() < len(column)}
 
 
 def open_key(protocol: Protocol) -> PairKey:

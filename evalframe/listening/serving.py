@@ -13,7 +13,7 @@ from evalframe.extras import import_extra
 from evalframe.listening.clips import find_clips
 from evalframe.listening.database import prepare
 from evalframe.listening.inputs import File, served_protocol
-from evalframe.listening.keys import draw_pairs, open_key
+from evalframe.listening.keys import described, draw_pairs, open_key
 
 if TYPE_CHECKING:
     from evalframe.listening.server import Server
@@ -55,7 +55,11 @@ def listen(
     key, path = open_key(protocol), Path(answers).expanduser().absolute()
     with ExitStack() as on_failure:
         bound = on_failure.enter_context(bind(host, port))  # before the audio's check, which may take minutes
-        drawn = key.described(draw_pairs(key, pairs, balanced, protocol.seed))
+        drawn = draw_pairs(key, pairs, balanced, protocol.seed)
+        # Kept with the pairs, so that the answers can be analysed when those files are gone.
+        drawn = drawn.with_columns(
+            **{name: one for name, one in described(drawn, key.meta).items() if not key.file.find(name)}
+        )
         clips, drawn = find_clips(key, drawn, protocol, seconds, allow_commands)
         token, numbers = prepare(path, drawn, new_link)
         server = Server(create_app(path, token, dict(zip(numbers, clips, strict=True))), bound, token)

@@ -106,11 +106,12 @@ def figures_of(condition: Condition, summaries: Mapping[View, Summary], sums: Su
             figures[name] = fmean(fmean(cost[name] for cost in track) for track in costs)
     misses = zip(wanted.miss_at, primary.miss_at(np.array(wanted.miss_at)).tolist(), strict=True)
     alarms = zip(wanted.false_alarm_at, primary.false_alarm_at(np.array(wanted.false_alarm_at)).tolist(), strict=True)
+    loss = np.inf if sums.loss is None else cllr(condition.pooled.total(sums.loss) / counts)
     return figures | {
         "eer": float(primary.eers(wanted.eer)[0]),
         "eer_pooled": float(pooled.eers(wanted.eer)[0]),
         "threshold": shortest(pooled.threshold()),
-        "cllr": None if sums.loss is None else cllr(condition.pooled.total(sums.loss) / counts),
+        "cllr": loss if np.isfinite(loss) else None,  # scores floored at the lowest float overflow it
         "min_cllr": pooled.min_cllr(),
         "costs": [cost for track in costs for cost in track],
         "miss_at": [{"false_alarm": given, "miss": rate} for given, rate in misses],

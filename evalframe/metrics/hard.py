@@ -55,15 +55,10 @@ class Hard(Settings):
         idle = {name for method, names in OWN_SETTINGS.items() if method != self.method for name in names}
         return {name: value for name, value in dump(self).items() if name not in idle}
 
-    def changed(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """These settings under the given ones, less any that belong to a method that is given up."""
-        keeps_method = str(given.get("method", self.method)).lower() == self.method
-        return self.model_dump(exclude=None if keeps_method else {*OWN_SETTINGS[self.method]}) | dict(given)
-
-    def compared(self, systems: Sequence[str], fusions: Sequence[str]) -> list[str]:
-        """The systems that take part. A fusion does only if it is named."""
+    def compared(self, systems: Sequence[str], known: Sequence[str]) -> list[str]:
+        """Those that take part: the `systems`, or the named ones among the `known`, which has the fusions too."""
         for name in self.systems:
-            if name not in (known := [*systems, *fusions]):
+            if name not in known:
                 raise InputError(f"Hard trials: there is no system '{name}'. {suggestion(name, known)}")
         if len(chosen := list(self.systems or systems)) < 2:
             raise InputError("A study of hard trials needs two systems or more.")

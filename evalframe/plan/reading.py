@@ -19,7 +19,7 @@ def read_plan(experiment: Experiment, noted: Problems | None = None) -> Plan:
             sets.append(own := read_set(experiment, name, protocol, problems))
             if protocol.hard:
                 systems = [one for entry in experiment.systems for one in own.systems_of(entry)]
-                protocol.hard.compared(systems, list(experiment.fusions))
+                protocol.hard.compared(systems, [*systems, *experiment.fusions])
     for name, fusion in experiment.fusions.items():
         teachers = [one for one in sets if isinstance(fusion, Logistic) and fusion.on in (None, one.name)]
         problems.add(*(f"{one.title} has no labels for {name} to learn from." for one in teachers if not one.labelled))

@@ -79,7 +79,7 @@ def share(part: float, whole: float) -> Cell:
 
 
 def cost(value: float | None) -> Cell:
-    return number(value, ".4f")
+    return number(value, ".4g" if value and abs(value) >= 1e9 else ".4f")
 
 
 def expected(value: float | None) -> Cell:

@@ -1,6 +1,7 @@
 """The tables of a set's figures. Each builder takes the entries of its systems, and gives no table or one."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from evalframe.errors import counted
@@ -96,8 +97,13 @@ def results_table(systems: Sequence[Entry], definition: str) -> Table:
     )
 
 
-def _legend(systems: Sequence[Entry], definition: str) -> Iterator[str]:
-    first, tracks = systems[0], []
+def is_weighted(entry: Entry) -> bool:
+    return any(cost["equalized"] or cost["track"] != entry["costs"][0]["track"] for cost in entry["costs"])
+
+
+def definitions(first: Entry, definition: str) -> str:
+    """What the EER and the DCF of an entry's set mean."""
+    tracks = []
     for track, grouped in groupby(first["costs"], key=lambda cost: cost["track"]):
         costs = list(grouped)
         priors = " and ".join(f"{cost['p_target']:g}" for cost in costs)
@@ -105,8 +111,17 @@ def _legend(systems: Sequence[Entry], definition: str) -> Iterator[str]:
         text += f", Cmiss = {costs[0]['c_miss']:g}, Cfa = {costs[0]['c_fa']:g}"
         tracks.append(text + (f", equalized over {', '.join(costs[0]['equalized'])}" if costs[0]["equalized"] else ""))
     weighing = ", pooled" if len(tracks) > 1 else ", equalized" if first["costs"][0]["equalized"] else ""
-    yield f"EER: {definition}{weighing}. DCF: normalized, {'the mean of ' * (len(tracks) > 1)}{'; and '.join(tracks)}."
-    yield "actDCF and Cllr read scores as natural-log likelihood ratios." + " Cllr is pooled." * bool(weighing)
+    return f"EER: {definition}{weighing}. DCF: normalized, {'the mean of ' * (len(tracks) > 1)}{'; and '.join(tracks)}."
+
+
+def with_definitions(table: Table | None, first: Entry, definition: str) -> Table | None:
+    """For a table that may be read apart from the results'."""
+    return table and replace(table, notes=[*table.notes, definitions(first, definition)])
+
+
+def _legend(systems: Sequence[Entry], definition: str) -> Iterator[str]:
+    yield definitions(first := systems[0], definition)
+    yield "actDCF and Cllr read scores as natural-log likelihood ratios." + " Cllr is pooled." * is_weighted(first)
     if first["confusion"]:
         yield from _language_legend(systems)
     if any(one["act_dcf_decisions"] is not None for one in systems):
@@ -231,16 +246,20 @@ def differences_table(comparisons: Sequence[Entry]) -> Table | None:
     return Table("differences", "Paired differences, on the same draws", header, rows, 2) if rows else None
 
 
-def lists_table(entries: Sequence[Entry]) -> Table | None:
+def lists_table(entries: Sequence[Entry], definition: str) -> Table | None:
     """From the entries of all sets."""
-    cells = {}
+    cells, meanings = {}, {}
     for one in entries:
         if one["targets"] is not None:
             eer, dcf = percent(one["eer"]), cost(one["min_dcf"])
             both = Cell(f"{eer.text} / {dcf.text}", {"EER %": eer.plain[""], "minDCF": dcf.plain[""]})
             cells[one["name"], one["set"]] = _starred(both, one)
+            meanings[one["set"] or "(protocol)"] = definitions(one, definition)
     names, sets = (list(dict.fromkeys(pair[at] for pair in cells)) for at in (0, 1))
     rows = [[name, *(cells.get((name, one), Cell("-", {})) for one in sets)] for name in names]
     header = ["system", *(one or "(protocol)" for one in sets)]
     asides = OPTIMISTIC * any(one["trained_on_trials"] for one in entries)
-    return Table("by-list", "EER % / minDCF by list", header, rows, asides=asides) if len(sets) > 1 else None
+    notes = [f"{name}: {text}" for name, text in meanings.items()]
+    if len({*meanings.values()}) == 1:
+        asides, notes = " ".join([*{*meanings.values()}, asides]).strip(), []
+    return Table("by-list", "EER % / minDCF by list", header, rows, 1, notes, asides) if len(sets) > 1 else None

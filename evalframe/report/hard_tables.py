@@ -204,7 +204,7 @@ def _suspects_table(hard: Entry, what: str) -> Table:
     notes = [
         EXPECTED,
         "surprise: a log-likelihood ratio of hard against expected.",
-        "confused with: the other side of most of its hard non-targets. times: of how many.",
+        "confused with: who is most often on the other side of its hard non-targets. times: how often.",
         f"All {what} that have a hard trial are in hard-{what}{suffix_of(hard['set'])}.tsv.",
     ]
     title = f"The {what} whose hard trials are most surprising"

@@ -1,5 +1,6 @@
 """DET, ROC, score, Bayes error and confusion plots, sized for one column of a paper."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
@@ -11,6 +12,7 @@ from matplotlib import style
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from scipy.special import ndtr, ndtri
@@ -231,10 +233,18 @@ def save_plot(kind: str, systems: Mapping[str, Any], title: str, paths: Sequence
 
     The kind is one of PLOTS or "confusion", or else one of HARD_PLOTS, which takes an entry of results["hard"].
     """
-    figure = (PLOTS | HARD_PLOTS | {"confusion": _confusion})[kind](systems)
-    if title:
-        bottom = (figure.get_tightbbox().y1 + 0.06) / figure.get_figheight()
-        figure.suptitle(wrapped(title), y=bottom, verticalalignment="bottom", fontsize=9)
-    bounds = figure.get_tightbbox().padded(0.04)
-    for path in paths:
-        figure.savefig(path, bbox_inches=bounds, metadata=UNDATED.get(path.suffix.lower()))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # once for each letter and plot; see `lacks_letters`
+        figure = (PLOTS | HARD_PLOTS | {"confusion": _confusion})[kind](systems)
+        if title:
+            bottom = (figure.get_tightbbox().y1 + 0.06) / figure.get_figheight()
+            figure.suptitle(wrapped(title), y=bottom, verticalalignment="bottom", fontsize=9)
+        bounds = figure.get_tightbbox().padded(0.04)
+        for path in paths:
+            figure.savefig(path, bbox_inches=bounds, metadata=UNDATED.get(path.suffix.lower()))
+
+
+@style.context(PAPER_STYLE)
+def lacks_letters(text: str) -> bool:
+    """Whether the plots' font would show part of it as boxes."""
+    return not all(map(get_font(findfont(FontProperties())).get_char_index, map(ord, "".join(text.split()))))

@@ -20,6 +20,8 @@ LATEX_SPECIAL = str.maketrans(
     | {'"': r"\texttt{\char34}"}
 )
 LATEX_LIGATURE = re.compile(r"([-,])(?=\1)")
+FIT_TO_THE_LINE = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+MOST_ROWS_ON_A_PAGE, MOST_ROWS_OF_PROSE = 56, 10
 
 
 def _widths(lines: Sequence[Sequence[str]]) -> list[int]:
@@ -75,22 +77,19 @@ def as_latex(table: Table) -> str:
     labels = table.labels
     rows = [[*map(_latex, row[:labels]), *map(_latex_number, row[labels:])] for row in rows]
     notes = " ".join(map(_latex, all_notes(table)))
-    lines = [
-        r"% Needs \usepackage{booktabs}",
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{_latex(table.title)}}}",
-        rf"\begin{{tabular}}{{{'l' * labels}{'r' * (len(header) - labels)}}}",
-        r"\toprule",
-        " & ".join(map(_latex, header)) + r" \\",
-        r"\midrule",
-        *(" & ".join(row) + r" \\" for row in rows),
-        r"\bottomrule",
-        r"\end{tabular}",
-        *[rf"\par\smallskip{{\footnotesize {notes}\par}}"] * bool(notes),
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
+    caption, is_prose = rf"\caption{{{_latex(table.title)}}}", labels == len(header)
+    columns = "l" * (labels - 1) + r"p{0.6\linewidth}" if is_prose else "l" * labels + "r" * (len(header) - labels)
+    top = [r"\toprule", " & ".join(map(_latex, header)) + r" \\", r"\midrule"]
+    body = [*(" & ".join(row) + r" \\" for row in rows), r"\bottomrule"]
+    below = [rf"\par\smallskip{{\footnotesize {notes}\par}}"] * bool(notes)
+    if len(rows) > (MOST_ROWS_OF_PROSE if is_prose else MOST_ROWS_ON_A_PAGE):
+        opening = [r"{\scriptsize\setlength\tabcolsep{3pt}", rf"\begin{{longtable}}{{{columns}}}", caption + r" \\"]
+        lines = [*opening, *top, r"\endhead", *body, r"\end{longtable}}", *below]
+    else:
+        tabular = [rf"\begin{{tabular}}{{{columns}}}", *top, *body, r"\end{tabular}}"]
+        size = r"\scriptsize" * (2 * len(rows) > MOST_ROWS_ON_A_PAGE)
+        lines = [r"\begin{table}", r"\centering" + size, caption, FIT_TO_THE_LINE, *tabular, *below, r"\end{table}"]
+    return "\n".join([r"% Needs \usepackage{booktabs,graphicx,longtable}", *lines]) + "\n"
 
 
 def _plain_columns(heading: Cell, cells: Sequence[Cell]) -> dict[str, list[Any]]:

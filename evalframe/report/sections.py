@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from evalframe.report import figure_tables, hard_tables
 from evalframe.report.cells import Entry, Table, are_numbered
+from evalframe.report.figure_tables import is_weighted, with_definitions
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,11 @@ NO_STUDY = (
     "For the figures on these trials, and the recordings and speakers behind them, use evalframe hard, "
     'or hard = "threshold" in the experiment\'s [protocol].'
 )
+POOLED_THRESHOLD = (
+    "The EER threshold is that of the pooled trials. Where the figures are equalized, so are the distributions, and "
+    "their two error rates need not be equal at that line."
+)
+POOLED_COUNTS = "Here every trial counts once, and the EER threshold is the pooled one. The results above weigh trials."
 Pngs = Mapping[str, bytes]
 
 
@@ -109,14 +115,14 @@ def figure_sections(
         "Scores",
         "The less the two classes overlap, the better. Targets to the left of a threshold are missed, and non-targets "
         "to its right are false alarms. The Bayes error shows how well the scores serve as likelihood ratios.",
-        [_pictures(pngs, "scores", "bayes-error")],
+        [POOLED_THRESHOLD if is_weighted(systems[0]) else None, _pictures(pngs, "scores", "bayes-error")],
     )
     if conditions := figure_tables.conditions_table(systems):
         yield Section(
             "Conditions",
             "The same figures on parts of the list, each with thresholds of its own. Those of a condition with few "
             "targets are rough, and a dash means that it lacks targets or non-targets. Darker cells are worse.",
-            [figure_tables.condition_eers_table(systems), conditions],
+            [figure_tables.condition_eers_table(systems), with_definitions(conditions, systems[0], definition)],
         )
     if models:
         yield Section(
@@ -127,13 +133,14 @@ def figure_sections(
         )
 
 
-def hard_sections(hard: Entry, pngs: Pngs) -> Iterator[Section]:
+def hard_sections(hard: Entry, systems: Sequence[Entry], definition: str, pngs: Pngs) -> Iterator[Section]:
     yield Section(
         "Hard trials",
         f"A trial is hard for a system if its score lies on the wrong side of the {hard_tables.threshold_name(hard)}. "
         "The overlap of two systems is the hard trials that they share, over the sum of each one's. Where it is far "
         "above the expected value, they fail on the same trials.",
         [
+            POOLED_COUNTS if is_weighted(systems[0]) else None,
             hard_tables.thresholds_table(hard),
             _pictures(pngs, "overlap") if are_numbered(hard["systems"]) else None,  # the table must then be scrolled
             hard_tables.overlap_table(hard),
@@ -154,8 +161,8 @@ def hard_sections(hard: Entry, pngs: Pngs) -> Iterator[Section]:
         "How the systems fare on the hard list alone, and on all other trials. These same scores chose the list, "
         "so neither is an estimate for new data.",
         [
-            hard_tables.on_list_table(hard),
-            hard_tables.without_list_table(hard),
+            with_definitions(hard_tables.on_list_table(hard), systems[0], definition),
+            with_definitions(hard_tables.without_list_table(hard), systems[0], definition),
         ],
     )
     if any(sources := [*hard_tables.suspects_tables(hard), hard_tables.hard_conditions_table(hard)]):

@@ -29,7 +29,7 @@ def results_text(results: Entry) -> str:
         ]
         for hard in (one for one in results["hard"] if one["set"] == name):
             parts += _study(hard) if hard.get("study") else [hard_tables.overlap_table(hard, narrow=False)]
-    parts.append(figure_tables.lists_table(results["systems"]))
+    parts.append(figure_tables.lists_table(results["systems"], results["eer_definition"]))
     return "\n\n".join(part if isinstance(part, str) else as_text(part) for part in parts if part)
 
 
