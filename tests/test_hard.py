@@ -486,3 +486,11 @@ def test_the_command_on_files_and_on_a_run(scored, tmp_path):
     ]:
         done = command("hard", *arguments, cwd=tmp_path)
         assert done.returncode == 2 and message in done.stderr
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_scores_floored_at_the_lowest_float(scored):
+    scored.table.loc[scored.table.query("target").index[:3], "y0"] = np.finfo(float).min
+    run = scored.hard(method="svm", out=scored.folder / "out", report=True)
+    assert run.results["hard"][0]["per_system"] == scored.wrong().sum().tolist()
+    assert run.figures("y0")["cllr"] is None

@@ -173,7 +173,9 @@ def test_a_run_folder_of_format_1_opens_whole(tmp_path):
             == entry["eer"]
             == old.to_xarray().eer.sel(system=entry["name"])
         )
-    assert "16.667" in repr(old)
+    assert "16.667" in repr(old) and "Hard for every system" in repr(old)
+    with pytest.raises(evalframe.InputError, match="Run it again"):
+        evalframe.hard(old)
     assert old.vectors("svc", "background").compute().shape == (12, 4)
     for format in ("parquet", "kaldi"):
         exported = evalframe.export(old, system="sum", format=format, out=tmp_path / format)

@@ -8,6 +8,7 @@ from evalframe.metrics.views import Summary
 
 LOG_ODDS = np.linspace(-10, 10, 201)
 HISTOGRAM_BINS = 80
+LARGEST_DRAWN = 1e300  # so that the width of an axis is finite
 # Rates in steps of 1% of their odds, which no picture resolves.
 CURVE_RATES = 1 / (1 + np.exp(-np.arange(-16, 8, 0.01)))
 QUARTILES = np.array([0.25, 0.75])
@@ -16,7 +17,7 @@ QUARTILES = np.array([0.25, 0.75])
 def plot_thresholds(samples: Sequence[np.ndarray]) -> np.ndarray:
     """The Bayes thresholds of LOG_ODDS, and then the edges of a histogram that covers each class's sampled scores."""
     ends = [np.sort(one)[[len(one) // 1000, -1 - len(one) // 1000]] for one in samples]
-    low, high = float(np.min(ends)), float(np.max(ends))
+    low, high = np.array([np.min(ends), np.max(ends)], float).clip(-LARGEST_DRAWN, LARGEST_DRAWN).tolist()
     margin = (high - low) / 20 or max(abs(low), 1) / 2
     return np.r_[-LOG_ODDS, np.linspace(low - margin, high + margin, HISTOGRAM_BINS + 1)]
 
