@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import polars as pl
 
-from evalframe.engine.views import listed_places, named_trials, reading
+from evalframe.engine.views import listed_places, name_rows, reading, rows_at
 from evalframe.errors import InputError, suggestion
 from evalframe.formats.declarations import MATRICES, NO_DECISION
 from evalframe.formats.files import replacing
@@ -73,7 +73,8 @@ def check_export(format: str, out: Path) -> None:
 
 
 def _scored_trials(run: Run, system: str, set: str | None, format: str) -> Iterator[pl.DataFrame]:
-    (pairs, labels, listing), scores = run.trial_artifacts(set), run.stored_scores(system, set)
+    tables, scores = run.trial_artifacts(set), run.stored_scores(system, set)
+    pairs, _, listing = tables
     if "variant_id" in pairs and format != "parquet":
         extra = {*pairs.ids("variant_columns")} - {*RECORDS.get(format, ())}
         if extra:
@@ -81,7 +82,7 @@ def _scored_trials(run: Run, system: str, set: str | None, format: str) -> Itera
                 f"The format {format} cannot tell trials apart by {', '.join(sorted(extra))}. Use parquet."
             )
     for places in listed_places(listing):
-        trials = named_trials(pairs, labels, listing, places).with_columns(score=scores.take("score", places))
+        trials = name_rows(tables, rows_at(tables, places)).with_columns(score=scores.take("score", places))
         if "decision" in scores:
             trials = trials.with_columns(
                 decision=pl.Series(scores.take("decision", places)).replace(NO_DECISION, None) > 0

@@ -50,10 +50,7 @@ def unsaved_run(engine: Engine, plan: Plan, outcomes: Sequence[SetOutcome]) -> R
             "name": outcome.trial_set.name,
             "list": outcome.trial_set.key.file.path.name,
             "bayes_threshold": outcome.trial_set.protocol.cost.priors[0].bayes_threshold,
-            **_references(
-                {"pairs": outcome.trials.pairs, "labels": outcome.stored.labels, "listing": outcome.stored.listing},
-                held,
-            ),
+            **_references(dict(zip(("pairs", "labels", "listing"), outcome.tables, strict=True)), held),
             **hard_record(outcome.hard, held),
             "systems": {system: _references(own.artifacts, held) for system, own in outcome.systems.items()},
         }

@@ -124,7 +124,7 @@ class Run:
             raise InputError(f'With trials = "all" the scores{whose} are not kept. Set keep_scores = true, and rerun.')
         return scores
 
-    def trial_artifacts(self, set: str | None = None) -> tuple[Artifact, Artifact, Artifact]:
+    def trial_artifacts(self, set: str | None = None) -> views.Tables:
         entry = self.set_entry(set)
         return (self._artifact(entry["pairs"]), self._artifact(entry["labels"]), self._artifact(entry["listing"]))
 

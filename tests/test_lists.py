@@ -6,7 +6,7 @@ from evalframe import InputError
 from evalframe.engine.memory import MemoryEngine
 from evalframe.engine.scheduler import Direct
 from evalframe.engine.trials import store_trials
-from evalframe.engine.views import listed_places, named_trials
+from evalframe.engine.views import listed_places, name_rows, rows_at
 from evalframe.formats.lists import read_enrolment, read_manifest, read_utterances
 from evalframe.formats.opening import open_trials
 from evalframe.plan.keys import Key
@@ -26,7 +26,8 @@ def saved(tmp_path):
 def trials_of(path, where=None):
     stored = store_trials(MemoryEngine(Direct()), {None: Key(open_trials(path, scores=False), where=where)}, True)
     labels, listing = stored.sets[None].labels, stored.sets[None].listing
-    return named_trials(stored.pairs, labels, listing, *listed_places(listing)).select("model", "test", "label").rows()
+    tables = stored.pairs, labels, listing
+    return name_rows(tables, rows_at(tables, *listed_places(listing))).select("model", "test", "label").rows()
 
 
 @pytest.mark.parametrize(

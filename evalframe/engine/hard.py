@@ -12,10 +12,10 @@ from evalframe.engine.scratch import PIECE_ROWS, Held, Scratch, Slices, collect,
 from evalframe.engine.shapes import Engine, Facts, Recipe
 from evalframe.engine.store import Block, Grid
 from evalframe.engine.trials import StoredSet, used
+from evalframe.engine.views import Tables, trial_columns
 from evalframe.formats.declarations import TARGET
 from evalframe.metrics.hard import Hard, Thresholds, count_hard, depths, hardest
 from evalframe.metrics.hard_svm import Separator, train_svm
-from evalframe.plan.full import SIDES
 from evalframe.stage import Arrays, added
 
 VERSION = 1
@@ -26,12 +26,11 @@ HARDEST_PREFIX = "hardest_"
 class Search:
     """The listed trials are those that the `svm` selects, or else those hard for `at_least` so many systems.
 
-    Only the list of a study keeps its trials' pairs, labels and scores. Any other may be cut at `most_kept`.
+    Only the list of a study keeps its trials' scores. Any other may be cut at `most_kept`.
     """
 
     columns: Sequence[Artifact]
-    pairs: Artifact
-    labels: Artifact
+    tables: Tables
     thresholds: Thresholds
     at_least: int
     svm: Separator | None
@@ -69,7 +68,7 @@ def find_hard(engine: Engine, search: Search, cells: int) -> Facts:
 
 def _find(engine: Engine, search: Search, cells: int) -> Facts:
     with engine.scratch() as scratch:
-        parts = [partial(_of_block, scratch, search, cells, block) for block in range(search.labels.block_count)]
+        parts = [partial(_of_block, scratch, search, cells, block) for block in range(search.columns[0].block_count)]
         counts, deepest, held = engine.fold("hard-trials", parts, _merged)
 
         def table(name: str, lengths: np.ndarray) -> Artifact | None:
@@ -77,7 +76,7 @@ def _find(engine: Engine, search: Search, cells: int) -> Facts:
                 return None
             grid = Grid.even("trial", min(rows, search.most_kept or rows), PIECE_ROWS)
             blocks = [partial(_table_block, piece) for piece in regrouped([one[name] for one in held], lengths, grid)]
-            return engine.map(Recipe("hard-list", [VERSION, search, name], grid, blocks), here=len(blocks) == 1)[0]
+            return engine.map(Recipe("hard-list", [VERSION, search, name], grid, blocks))[0]
 
         listed, common_lengths = table("listed", counts["lengths"]), counts.pop("common_lengths")
         common = listed if search.lists_the_common else table("common", common_lengths)
@@ -88,31 +87,31 @@ Found = tuple[Arrays, Arrays, list[dict[str, Held]]]
 
 
 def _of_block(scratch: Scratch, search: Search, cells: int, block: int) -> Found:
-    labels, scores = search.labels.arrays([block]), [column.read("score", [block]) for column in search.columns]
-    label, first = labels["label"], block * search.labels.block_rows
-    systems, counts = count_hard(scores, label, search.thresholds)
+    scores = [column.read("score", [block]) for column in search.columns]
+    trials = {name: table.read(name, [block]) for name, table in trial_columns(search.tables).items()}
+    label, first = trials["label"], block * search.columns[0].block_rows
+    trials["hard_for"], counts = count_hard(scores, label, search.thresholds)
+
+    def chosen(rows: np.ndarray) -> Arrays:
+        return {name: column[rows] for name, column in trials.items()} | {"place": rows + first}
+
     if search.svm:
         choose, rows = search.svm.supporting if search.select == "support" else search.svm.misclassified, used(label)
         rows = np.arange(len(label))[rows][choose([one[rows] for one in scores], label[rows] == TARGET)]
     else:
-        rows = np.flatnonzero(systems >= search.at_least)
-    scores, labels = [one[rows] for one in scores], {name: one[rows] for name, one in labels.items()}
-    listed: Arrays = {"place": rows + first, "systems": systems[rows]}
-    deepest = hardest(
-        listed | {"depth": depths(scores, labels["label"], search.thresholds), "row": np.arange(len(rows))}
-    )
-    chosen = deepest.pop("row")
-    deepest["scores"] = np.array([one[chosen] for one in scores], np.float64).T
-    if search.for_study:
-        listed |= {side: search.pairs.read(side, [block])[rows] for side in SIDES}
-        listed |= labels | {score_name(at): one for at, one in enumerate(scores)}
-    held = {"listed": scratch.hold(listed)}
+        rows = np.flatnonzero(trials["hard_for"] >= search.at_least)
+    listed, scores = chosen(rows), [one[rows] for one in scores]
+    depth = depths(scores, listed["label"], search.thresholds)
+    top = hardest(listed["hard_for"], depth)
+    deepest = chosen(rows[top]) | {"depth": depth[top], "scores": np.array([one[top] for one in scores], float).T}
+    kept_scores = {score_name(at): one for at, one in enumerate(scores) if search.for_study}
+    held = {"listed": scratch.hold(listed | kept_scores)}
     if not search.lists_the_common:
-        held["common"] = scratch.hold({"place": np.flatnonzero(systems == len(scores)) + first})
-    slots = labels["label"] * np.intp(cells) + labels.get("cell", 0)
+        held["common"] = scratch.hold(chosen(np.flatnonzero(trials["hard_for"] == len(scores))))
+    slots = listed["label"] * np.intp(cells) + listed.get("cell", 0)
     counts |= {
         "by_cell": np.bincount(slots, minlength=2 * cells).reshape(2, cells),
-        "inside": np.array([np.count_nonzero(listed["systems"] == len(scores))]),
+        "inside": np.array([np.count_nonzero(listed["hard_for"] == len(scores))]),
         "lengths": np.array([len(rows)]),
         "common_lengths": counts["exactly"][:, -1:].sum(axis=0),
     }
@@ -121,7 +120,9 @@ def _of_block(scratch: Scratch, search: Search, cells: int, block: int) -> Found
 
 def _merged(first: Found, second: Found) -> Found:
     counts = added(first[0], second[0], joined=("lengths", "common_lengths"))
-    return counts, hardest(added(first[1], second[1], joined=first[1].keys())), first[2] + second[2]
+    both = added(first[1], second[1], joined=first[1].keys())
+    top = hardest(both["hard_for"], both["depth"])
+    return counts, {name: column[top] for name, column in both.items()}, first[2] + second[2]
 
 
 def _table_block(piece: Slices) -> Block:
@@ -134,5 +135,5 @@ def score_name(system: int) -> str:
 
 
 def hardest_found(found: Facts) -> dict[str, Any]:
-    """Their `place`, `systems`, `depth` and `scores`."""
+    """Their columns in the list, with `depth` and `scores`."""
     return {name.removeprefix(HARDEST_PREFIX): one for name, one in found.items() if name.startswith(HARDEST_PREFIX)}

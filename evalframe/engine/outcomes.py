@@ -14,6 +14,7 @@ from evalframe.engine.matrix import MatrixSet
 from evalframe.engine.rows import Rows, contrasted
 from evalframe.engine.shapes import Engine, Facts
 from evalframe.engine.trials import StoredSet, StoredTrials
+from evalframe.engine.views import Tables
 from evalframe.formats.declarations import TARGET
 from evalframe.metrics.intervals import Units
 from evalframe.plan.full import SIDES
@@ -87,6 +88,10 @@ class SetOutcome:
         if isinstance(self.stored, MatrixSet):
             return {side: self.stored.layout[f"{side}_counts"].sum(axis=1) > 0 for side in SIDES}
         return StoredList(self.engine, self.trials, self.stored).present
+
+    @property
+    def tables(self) -> Tables:
+        return self.trials.pairs, self.stored.labels, self.stored.listing
 
     @property
     def ids(self) -> dict[str, pl.Series]:

@@ -18,7 +18,7 @@ from evalframe.engine.outcomes import HardOutcome, SetOutcome, SystemOutcome
 from evalframe.engine.shapes import Facts
 from evalframe.engine.store import Grid, fingerprint
 from evalframe.engine.trials import UNUSED
-from evalframe.engine.views import named_trials
+from evalframe.engine.views import name_rows
 from evalframe.errors import counted
 from evalframe.metrics.figures import shortest
 from evalframe.metrics.hard import Hard, Thresholds, summarize_hard
@@ -41,8 +41,7 @@ def study_hard(outcome: SetOutcome) -> HardOutcome | None:
     spread = [system.measured["spread"] for system in systems]
     search = Search(
         columns,
-        outcome.trials.pairs,
-        stored.labels,
+        outcome.tables,
         Thresholds(np.array(values), np.array(spread), accepts_ties=hard.at != "eer"),
         hard.at_least or len(names),
         separate(engine, columns, stored, hard) if hard.method == "svm" else None,
@@ -93,8 +92,8 @@ def _printed(scores: Sequence[float], columns: Sequence[Artifact]) -> list[float
 
 
 def _hardest(outcome: SetOutcome, columns: Sequence[Artifact], found: dict[str, Any]) -> list[dict[str, Any]]:
-    trials = named_trials(outcome.trials.pairs, outcome.stored.labels, outcome.stored.listing, found["place"])
-    rows = trials.select("model", "test", target="label").with_columns(systems=found["systems"], depth=found["depth"])
+    trials = name_rows(outcome.tables, found)
+    rows = trials.select("model", "test", target="label").with_columns(systems=found["hard_for"], depth=found["depth"])
     return [row | {"scores": _printed(own, columns)} for row, own in zip(rows.to_dicts(), found["scores"], strict=True)]
 
 

@@ -13,11 +13,14 @@ from evalframe.engine.store import withdraw_damage
 from evalframe.engine.trials import UNUSED, values_of
 from evalframe.errors import InputError
 from evalframe.formats.declarations import TARGET
+from evalframe.stage import Arrays
 
 if TYPE_CHECKING:
     import xarray
 
 LISTED_AT_ONCE = 1 << 22
+
+Tables = tuple[Artifact, Artifact, Artifact]  # a set's pairs, labels and listing
 
 
 @contextmanager
@@ -50,30 +53,40 @@ def listed_places(listing: Artifact) -> Iterator[np.ndarray]:
         yield np.concatenate(places)[np.concatenate(lines).argsort()]
 
 
-def named_trials(pairs: Artifact, labels: Artifact, listing: Artifact, places: np.ndarray) -> pl.DataFrame:
-    """The stored trials at `places`, as the user's list spells them: model, test, #name, label, any side and record."""
-    tests, test = pairs.names("test_id"), pairs.take("test", places)
-    label = pl.Series(labels.take("label", places)).replace(UNUSED, None)
+def trial_columns(tables: Tables) -> dict[str, Artifact]:
+    """The columns that tell which trial a row is, and the table of each."""
+    return {name: table for table in tables for name in table.array_names if name not in ("line", "place", "variant")}
+
+
+def rows_at(tables: Tables, places: np.ndarray) -> Arrays:
+    return {name: table.take(name, places) for name, table in trial_columns(tables).items()}
+
+
+def name_rows(tables: Tables, rows: Mapping[str, np.ndarray]) -> pl.DataFrame:
+    """Trials as the user's list spells them: model, test, #name, label, and any side and record."""
+    pairs, _, listing = tables
+    tests, test = pairs.names("test_id"), rows["test"]
     table = pl.DataFrame(
         {
-            "model": pairs.names("model_id").gather(pairs.take("model", places)),
+            "model": pairs.names("model_id").gather(rows["model"]),
             "test": tests.gather(test),
             "#name": (listing.names("test_name") if "test_name" in listing else tests).gather(test),
-            "label": label == TARGET,
+            "label": pl.Series(rows["label"]).replace(UNUSED, None) == TARGET,
         }
     )
     if "test_side" in listing and ((sides := listing.names("test_side")) != "").any():
         table = table.with_columns(side=sides.gather(test))
     if "record" in listing:
-        record = values_of(listing, "record").select(pl.all().gather(listing.take("record", places)))
+        record = values_of(listing, "record").select(pl.all().gather(rows["record"]))
         table = table.with_columns(record.select(pl.exclude(table.columns)))
     return table
 
 
-def hard_table(stored: tuple[Artifact, Artifact, Artifact], listed: Artifact | None) -> pl.DataFrame:
-    places, systems = (listed.read(name) if listed else np.empty(0, np.int64) for name in ("place", "systems"))
-    trials = named_trials(*stored, places).select("model", "test", target="label")
-    return trials.with_columns(hard_for=systems.astype(np.int64)).sort("model", "test", maintain_order=True)
+def hard_table(tables: Tables, listed: Artifact | None) -> pl.DataFrame:
+    none = np.empty(0, np.int64)
+    rows = listed.arrays() if listed else rows_at(tables, none) | {"hard_for": none}
+    trials = name_rows(tables, rows).select("model", "test", target="label")
+    return trials.with_columns(hard_for=rows["hard_for"].astype(np.int64)).sort("model", "test", maintain_order=True)
 
 
 def per_id_table(pairs: Artifact, side: str, systems: Mapping[str, Artifact]) -> pl.DataFrame:

@@ -125,16 +125,14 @@ def depths(scores: Sequence[np.ndarray], label: np.ndarray, thresholds: Threshol
     return np.nan_to_num(total * (1 - 2 * label) / len(scores))
 
 
-def hardest(trials: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def hardest(systems: np.ndarray, depth: np.ndarray) -> np.ndarray:
     """The first few rows by `systems` and then by `depth`. Equal ones keep their order."""
-    systems, depth = trials["systems"].astype(np.int64), trials["depth"]
-    rows = np.arange(len(depth))
+    systems, rows = systems.astype(np.int64), np.arange(len(depth))
     if len(rows) > HARDEST:  # sorting them all would cost as much as finding them
         fewest = np.partition(systems, -HARDEST)[-HARDEST]
         rank = np.where(systems == fewest, depth, np.where(systems > fewest, np.inf, -np.inf))
         rows = np.flatnonzero(rank >= np.partition(rank, -HARDEST)[-HARDEST])
-    rows = rows[np.lexsort((-depth[rows], -systems[rows]))[:HARDEST]]
-    return {name: column[rows] for name, column in trials.items()}
+    return rows[np.lexsort((-depth[rows], -systems[rows]))[:HARDEST]]
 
 
 def summarize_hard(counts: Mapping[str, np.ndarray]) -> dict[str, Any]:
