@@ -43,7 +43,7 @@ def in_blocks(scores, is_target):
 def own(scores, is_target):
     targets = np.count_nonzero(is_target)
     svm = train_svm(in_blocks(scores, is_target), (len(is_target) - targets, targets), 1.0, True, TOLERANCE)
-    return svm, svm.misclassified(scores, is_target)
+    return svm, svm.margins(scores, is_target) < 0
 
 
 def liblinear(scores, is_target):

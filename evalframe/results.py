@@ -158,13 +158,12 @@ def open_run(folder: str | Path) -> Run:
     path = Path(folder).resolve() / INDEX_FILE
     try:
         index = json.loads(path.read_text(encoding="utf-8"))
-        found = index["format"]
-    except (OSError, ValueError, KeyError) as error:
+        if (found := index["format"]) not in (1, RUN_FORMAT):
+            raise InputError(f"{path} has format {found}, and this evalframe reads {RUN_FORMAT}. Upgrade it.")
+        for entry in index["results"]["systems"]:
+            entry.update(ENTRY_DEFAULTS | entry)
+    except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{folder} holds no finished run: {INDEX_FILE} is missing or damaged.") from error
-    if found not in (1, RUN_FORMAT):
-        raise InputError(f"{path} has format {found}, and this evalframe reads {RUN_FORMAT}. Upgrade it.")
-    for entry in index["results"]["systems"]:
-        entry.update(ENTRY_DEFAULTS | entry)
     return Run(path.parent, _from_format_1(index) if found == 1 else index)
 
 

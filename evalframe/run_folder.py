@@ -1,15 +1,19 @@
 """Replacing a run's files in its folder, without losing any that are the user's."""
 
 import logging
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
+
+import locket
 
 from evalframe.errors import InputError
 from evalframe.plan.jobs import TrialSet
 from evalframe.results import INDEX_FILE, open_run
 
+LOCK_FILE = ".evalframe.lock"
 WRITTEN_ENDINGS = (".png", ".svg", ".pdf", ".tsv", ".html", ".csv", ".md", ".tex")
 
 
@@ -26,19 +30,29 @@ def output_folder(out: str | Path, sets: Sequence[TrialSet]) -> Path:
 
 def move_in(staged: Path, folder: Path, files: Sequence[str], sets: Sequence[TrialSet]) -> None:
     """The staged files, and then the index, take the place of all of an earlier run's."""
-    earlier = _earlier_files(folder)
     _refuse_inputs(folder, files, sets)
-    for name in [*files, INDEX_FILE]:
-        (path := folder / name).parent.mkdir(exist_ok=True)
-        if name not in earlier and path.exists():
-            aside = next(one for at in count(1) if not (one := path.with_name(f"{path.name}.{at}.bak")).exists())
-            path.rename(aside)
-            logging.getLogger("evalframe").warning("%s was no run's file, and is now %s.", path, aside.name)
-        (staged / name).replace(path)
-    stale = earlier - {*files}
-    for path in [*folder.iterdir(), *folder.glob("tables/*")]:
-        if path.relative_to(folder).as_posix() in stale and path.suffix in WRITTEN_ENDINGS:
-            path.unlink()
+    with ExitStack() as stack:
+        with suppress(OSError):  # some cluster file systems have no locks
+            stack.enter_context(locket.lock_file(folder / LOCK_FILE))
+        earlier, names = _earlier_files(folder), [*files, INDEX_FILE]
+        for parent in {(folder / name).parent for name in names}:
+            if parent.is_file():
+                _set_aside(parent)
+            parent.mkdir(exist_ok=True)
+        for name in names:
+            if (path := folder / name).is_dir() or (name not in earlier and path.exists()):
+                _set_aside(path)
+        for name in names:
+            shutil.move(staged / name, folder / name)
+        for path in [*folder.iterdir(), *folder.glob("tables/*")]:
+            if path.relative_to(folder).as_posix() in earlier - {*names} and path.suffix in WRITTEN_ENDINGS:
+                path.unlink()
+
+
+def _set_aside(path: Path) -> None:
+    aside = next(one for at in count(1) if not (one := path.with_name(f"{path.name}.{at}.bak")).exists())
+    path.rename(aside)
+    logging.getLogger("evalframe").warning("%s was no run's file, and is now %s.", path, aside.name)
 
 
 def _earlier_files(folder: Path) -> set[str]:
@@ -53,7 +67,7 @@ def _inputs(trial_set: TrialSet) -> Iterator[Path]:
 
 
 def _refuse_inputs(folder: Path, names: Iterable[str], sets: Sequence[TrialSet]) -> None:
-    replaced = {folder / name for name in names}
+    replaced = {(folder / name).resolve() for name in names}
     for path in (path for trial_set in sets for path in _inputs(trial_set)):
         if path.resolve() in replaced:
             raise InputError(f"{path} is an input, which a run in {folder} would replace. Give another --out.")

@@ -494,3 +494,26 @@ def test_scores_floored_at_the_lowest_float(scored):
     run = scored.hard(method="svm", out=scored.folder / "out", report=True)
     assert run.results["hard"][0]["per_system"] == scored.wrong().sum().tolist()
     assert run.figures("y0")["cllr"] is None
+
+
+def test_trials_on_the_svm_s_boundary_are_counted_and_not_listed(tmp_path):
+    scored = Scored(tmp_path, speakers=4, takes=30, systems=2, digits=9)
+    scored.table[scored.names] = np.sign(scored.table[scored.names] + 0.5).astype(int)
+    scored.table["y1"] = scored.table["y0"].where(np.arange(len(scored.table)) % 5 > 0, 0)
+    scored.table["y0"] = scored.table["y1"]
+    table, svm = scored.table, scored.hard(method="svm").results["hard"][0]["svm"]
+    assert (svm["tied"], svm["hard"]) == ((table.y0 == 0).sum(), (table.y0 == 1 - 2 * table.target).sum())
+
+
+def test_an_svm_that_rejects_every_trial_is_warned_of(tmp_path):
+    run = Scored(tmp_path, speakers=40, takes=2, separation=1).hard(method="svm", balanced=False, select="support")
+    assert "no weight to any score, so its list means nothing. Weigh the classes" in run.results["warnings"][0]
+
+
+def test_a_list_that_is_studied_again_keeps_its_own_counts(scored, tmp_path):
+    first = scored.hard(at_least=1, out=tmp_path / "first")
+    (tmp_path / "second/per-model.tsv").mkdir(parents=True)
+    (tmp_path / "second/run.json").write_text("[1, 2]")
+    second = scored.hard(key=first.folder / "hard-trials.tsv", by="hard_for", out=tmp_path / "second")
+    assert list(pd.read_csv(second.folder / "hard-trials.tsv", sep="\t"))[-2:] == ["hard_for", "hard_for_"]
+    assert {path.name for path in second.folder.glob("*.bak")} == {"per-model.tsv.1.bak", "run.json.1.bak"}

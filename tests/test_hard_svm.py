@@ -30,6 +30,10 @@ def simulated(kind, trials, targets):
     return changed.get(kind, scores), is_target
 
 
+def chosen(svm, scores, is_target, select="misclassified"):
+    return svm.selected(svm.margins(scores, is_target), select)
+
+
 def trained(scores, is_target, C=1.0, balanced=True, tolerance=1e-6, cuts=()):
     def reduce(of_block, merge):
         of_block, merge = pickle.loads(pickle.dumps((of_block, merge)))
@@ -74,12 +78,12 @@ def test_the_solution_is_that_of_scikit_learn(monkeypatch, kind, targets, balanc
     assert svm.gap <= 1e-9
     assert svm.objective == pytest.approx(own, rel=1e-5 if kind == "offset" else 1e-9)
     assert svm.objective <= theirs * (1 + 1e-7)
-    wrong = svm.misclassified(scores, is_target) != (peer.predict(standard) != is_target)
+    wrong = chosen(svm, scores, is_target) != (peer.predict(standard) != is_target)
     if balanced and C < 1:  # a range of biases is equally good, and rounding can send scikit-learn to one of its ends
         assert svm.weights == pytest.approx(peer.coef_[0], abs=1e-4)
     else:
         assert not wrong[np.abs(margins) > 1e-3].any()
-    other = svm.supporting(scores, is_target) != np.isin(np.arange(600), peer.support_)
+    other = chosen(svm, scores, is_target, "support") != np.isin(np.arange(600), peer.support_)
     assert not other[np.abs(margins - 1) > 1e-3].any()
 
 
@@ -88,7 +92,9 @@ def test_the_support_vectors_on_the_margin_are_found():
     peer = SVC(kernel="linear", class_weight="balanced", tol=1e-7).fit(
         StandardScaler().fit_transform(scores.T), is_target
     )
-    assert np.flatnonzero(trained(scores, is_target).supporting(scores, is_target)).tolist() == sorted(peer.support_)
+    assert np.flatnonzero(chosen(trained(scores, is_target), scores, is_target, "support")).tolist() == sorted(
+        peer.support_
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS[:-1])
@@ -116,7 +122,7 @@ def test_blocks_hardly_matter_even_if_empty_or_of_one_class():
     assert cut.means == pytest.approx([own.mean(dtype=float) for own in scores], rel=1e-12)
     assert cut.deviations == pytest.approx([own.std(dtype=float) for own in scores], rel=1e-12)
     assert cut.weights == pytest.approx(whole.weights, abs=1e-6)
-    assert np.array_equal(cut.misclassified(scores, is_target), whole.misclassified(scores, is_target))
+    assert np.array_equal(chosen(cut, scores, is_target), chosen(whole, scores, is_target))
 
 
 def test_labels_drawn_from_a_plain_seed_do_not_steer_the_sample():
@@ -130,8 +136,8 @@ def test_a_trial_on_the_boundary_is_judged_alike_in_any_block():
     weights = np.random.default_rng(0).normal(size=48)
     scores -= np.outer(weights, weights @ scores) / (weights @ weights)  # only rounding is left to decide
     svm = Separator([0.0] * 48, [1.0] * 48, weights.tolist(), 0.0, 0.0, 0.0, 0.0, 1)
-    parts = [svm.misclassified(scores[:, at : at + 37], is_target[at : at + 37]) for at in range(0, 9100, 37)]
-    assert np.array_equal(np.concatenate(parts), svm.misclassified(scores, is_target))
+    parts = [chosen(svm, scores[:, at : at + 37], is_target[at : at + 37]) for at in range(0, 9100, 37)]
+    assert np.array_equal(np.concatenate(parts), chosen(svm, scores, is_target))
 
 
 def test_constant_systems_and_huge_scores_leave_plain_finite_numbers():
@@ -164,4 +170,4 @@ def test_three_real_voxceleb_systems(real_data):
     scores = [column(folder / f"{name}_scores.gz", 2).astype(float) for name in ("cosine", "lda", "plda")]
     svm = trained(scores, is_target)
     assert svm.gap <= 1e-6
-    assert np.count_nonzero(svm.misclassified(scores, is_target)) == 2114  # as SVC with tol=1e-6; its default adds one
+    assert np.count_nonzero(chosen(svm, scores, is_target)) == 2114  # as SVC with tol=1e-6; its default adds one

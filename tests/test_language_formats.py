@@ -407,7 +407,7 @@ def test_the_conditions_of_records(run, tmp_path):
 
 
 def test_a_matrix_gathers_its_rows_and_needs_every_trial(tmp_path):
-    trials = pl.DataFrame(TRIALS).select(model="m", test="u", name="u", side=pl.lit(""), score="s").sort("model")
+    trials = pl.DataFrame(TRIALS).select(pl.col("u").alias("#name"), model="m", test="u", score="s").sort("model")
     write_scores(trials.iter_slices(7), "matrix", tmp_path / "out")
     found = rows_of(open_trials(tmp_path / "out", True), "model", "test", "score")
     assert sorted(found) == sorted(trials.select("model", "test", "score").rows())

@@ -380,3 +380,12 @@ def test_answers_are_not_pooled_with_those_to_other_audio_of_the_same_ids(folder
         soundfile.write(path, samples[::-1], rate)
     with pytest.raises(InputError, match="other audio was played"):
         Script()
+
+
+def test_a_condition_that_a_restart_gives_anew_replaces_the_earlier_one(folder):
+    rows = [f"{model},{test},{int(same)},old" for model, test, same in PAIRS]
+    (folder / "first.csv").write_text("\n".join(["model,test,label,scene", *rows]))
+    Script("first.csv").answer()
+    Script()
+    found = evalframe.analyze_answers("answers.sqlite", by="scene").results["conditions"]
+    assert [one["value"] for one in found] == ["studio", "studio/street"]

@@ -191,3 +191,12 @@ def test_marks_for_no_value_are_neither_the_same_nor_different(write):
     found = {one["value"]: one["all"]["answers"] for one in results["conditions"]}
     assert [found[f"{word} scene"] for word in ("same", "different", "unknown")] == [2, 1, 2]
     assert found["Bar"] == found["bar/car"] == 1
+
+
+def test_a_side_that_is_given_anew_renews_the_joint_value_and_leaves_the_other_side(write):
+    table = write("model,test,answer,label,model_scene,test_scene,scene\nm,t,same,target,bar,bar,bar\n")
+    results = analyze_answers(table, by="scene", meta=write("utt,scene\nt,car\n", "meta.csv")).results
+    assert results["conditions"][0]["value"] == "bar/car"
+    assert "no model_scene for 1 answer" in results["warnings"][0]
+    key = write("model,test,label,model_scene,test_scene\nm,t,target,lab,lab\n", "key.csv")
+    assert analyze_answers(table, by="scene", key=key).results["conditions"][0]["value"] == "lab"

@@ -96,8 +96,10 @@ def _of_block(scratch: Scratch, search: Search, cells: int, block: int) -> Found
         return {name: column[rows] for name, column in trials.items()} | {"place": rows + first}
 
     if search.svm:
-        choose, rows = search.svm.supporting if search.select == "support" else search.svm.misclassified, used(label)
-        rows = np.arange(len(label))[rows][choose([one[rows] for one in scores], label[rows] == TARGET)]
+        rows = used(label)
+        margins = search.svm.margins([one[rows] for one in scores], label[rows] == TARGET)
+        counts["on_boundary"] = np.array([np.count_nonzero(margins == 0)])
+        rows = np.arange(len(label))[rows][search.svm.selected(margins, search.select)]
     else:
         rows = np.flatnonzero(trials["hard_for"] >= search.at_least)
     listed, scores = chosen(rows), [one[rows] for one in scores]

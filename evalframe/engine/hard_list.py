@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -73,5 +74,6 @@ def _part(
         if carried := {name: cell for cell, name in cell_columns.items() if name not in trials}:
             cells = values_of(labels, "cell").select(**carried)
             trials = trials.with_columns(cells.select(pl.all().gather(rows["cell"])))
-        trials = trials.with_columns(pl.Series(mark, rows.get(mark, [])))
+        name = next(name for extra in count() if (name := mark + "_" * extra) not in trials)  # the key's own stays
+        trials = trials.with_columns(pl.Series(name, rows.get(mark, [])))
     return scratch.park(key_text(trials.sort("model", "test", maintain_order=True), header=not make_rows))

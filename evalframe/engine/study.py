@@ -22,6 +22,7 @@ from evalframe.engine.views import name_rows
 from evalframe.errors import counted
 from evalframe.metrics.figures import shortest
 from evalframe.metrics.hard import Hard, Thresholds, summarize_hard
+from evalframe.metrics.hard_svm import Separator
 from evalframe.metrics.ratios import eers_by_ratio
 
 MOST_LISTED_OF_A_MATRIX = 2_000_000  # unless a study asks for them: a full matrix can have gigabytes
@@ -71,7 +72,7 @@ def study_hard(outcome: SetOutcome) -> HardOutcome | None:
     }
     result = HardOutcome(entry, found["listed"], found["common"], np.r_[0, found["lengths"].cumsum()])
     if search.svm:
-        entry["svm"] = _svm_entry(entry, int(found["inside"][0]), hard) | asdict(search.svm)
+        entry["svm"] = _svm_entry(entry, found, hard) | asdict(search.svm)
     if asked:
         parts = _parts(outcome, result, found["by_cell"], dict(zip(names, systems, strict=True)))
         counts, rocs = (stored.trials - stored.targets, stored.targets), [one.measured["pooled_roc"] for one in systems]
@@ -81,7 +82,7 @@ def study_hard(outcome: SetOutcome) -> HardOutcome | None:
             "ratios": eers_by_ratio(rocs, counts, hard.eer_ratios, trial_set.protocol.draws, trial_set.protocol.seed),
             **concentrated,
         }
-    result.warnings = _warnings(result, trial_set.mention)
+    result.warnings = _warnings(result, search.svm, trial_set.mention)
     return result
 
 
@@ -97,11 +98,12 @@ def _hardest(outcome: SetOutcome, columns: Sequence[Artifact], found: dict[str, 
     return [row | {"scores": _printed(own, columns)} for row, own in zip(rows.to_dicts(), found["scores"], strict=True)]
 
 
-def _svm_entry(entry: dict[str, Any], inside: int, hard: Hard) -> dict[str, Any]:
-    listed, common = entry["list"], entry["common"]
+def _svm_entry(entry: dict[str, Any], found: Facts, hard: Hard) -> dict[str, Any]:
+    listed, common, inside = entry["list"], entry["common"], int(found["inside"][0])
     return {
         "hard": listed["trials"],
         "hard_targets": listed["targets"],
+        "tied": int(found["on_boundary"][0]),
         "common_inside": inside,
         "share_of_common": inside / common if common else None,
         "share_in_common": inside / listed["trials"] if listed["trials"] else None,
@@ -109,7 +111,7 @@ def _svm_entry(entry: dict[str, Any], inside: int, hard: Hard) -> dict[str, Any]
     }
 
 
-def _warnings(hard: HardOutcome, mention: str) -> list[str]:
+def _warnings(hard: HardOutcome, separator: Separator | None, mention: str) -> list[str]:
     entry, warnings = hard.entry, []
     if hard.common and hard.common.rows < entry["common"]:
         warnings.append(
@@ -117,6 +119,9 @@ def _warnings(hard: HardOutcome, mention: str) -> list[str]:
         )
     if (svm := entry["svm"]) and svm["gap"] > svm["tolerance"]:
         warnings.append(f"The SVM of {mention} stopped at a duality gap of {svm['gap']:.1e}, above its tolerance.")
+    if separator and separator.has_no_boundary:
+        remedy = "" if svm["balanced"] else " Weigh the classes equally."
+        warnings.append(f"The SVM of {mention} gives no weight to any score, so its list means nothing.{remedy}")
     if entry["study"] and (listed := entry["list"])["targets"] in (0, listed["trials"]):
         sizes = f"{counted(listed['trials'], 'trial')} and {counted(listed['targets'], 'target')}"
         warnings.append(f"The hard list of {mention} has {sizes}, so it has no error rates of its own.")

@@ -101,9 +101,11 @@ def _add_pairs(path: Path, database: sqlite3.Connection, pairs: pl.DataFrame) ->
     answered = {row[0] for row in database.execute("SELECT pair FROM turns WHERE answer IS NOT NULL")}
     ids, clashes = [], []
     for pair in pairs.iter_rows(named=True):
-        conditions = {name: value for name, value in pair.items() if is_condition(name) and value is not None}
+        conditions = {name: value for name, value in pair.items() if is_condition(name)}
         if earlier := stored.get((pair["model"], pair["test"])):
-            conditions = json.loads(earlier["conditions"]) | conditions
+            # What is not said anew stays, unless it is the joint value of two sides that are.
+            kept = json.loads(earlier["conditions"]).items()
+            conditions = {name: one for name, one in kept if f"test_{name}" not in conditions} | conditions
             if (change := _change(earlier, pair)) and earlier["id"] in answered:
                 clashes.append(f"{pair['model']} {pair['test']} ({change})")
             elif change:  # an answer that is still on its way would be to the old audio

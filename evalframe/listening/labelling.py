@@ -33,21 +33,28 @@ class _MetaOfAnswers(Meta):
 
 def labelled(answers: Answers, protocol: Protocol) -> Answers:
     """With labels and all conditions. Those of the key, `protocol.trials`, come first, then the metadata's."""
-    path, rows, notes, of_key = answers.path, answers.rows, list(answers.notes), set[str]()
+    path, rows, notes = answers.path, answers.rows, list(answers.notes)
+    of_key, of_meta = list[str](), list[str]()
     if protocol.trials:
         key = open_key(protocol.model_copy(update={"where": None}))
-        rows, of_key = _with_key(answers, key, notes), {*map(bare_name, key.file.sample.columns)}
+        rows, of_key = _with_key(answers, key, notes), key.file.sample.columns
     elif "label" not in rows:
         raise InputError(f"{path} has no label column. Give the trials' key with --key.")
     else:
         refuse_rows(path, rows, pl.col("label").is_null(), "no label", PAIR, "Fill it in, or give --key.")
         distinct_pairs(Key(answers), rows)
     if protocol.meta or protocol.audio or protocol.enroll:
-        rows = _with_meta(Answers.of(path, rows), protocol, of_key)
+        rows, of_meta = _with_meta(Answers.of(path, rows), protocol, of_key, notes)
+    # The joint value of two sides is formed again if either was given anew.
+    renewed = {bare_name(SIDE_PREFIX.sub("", name)) for name in [*of_key, *of_meta]} - {*map(bare_name, of_key)}
+    rows = rows.drop(name for name in rows.columns if is_condition(name) and bare_name(name) in renewed)
     return Answers.of(path, _with_both_sides(rows), notes)
 
 
-def _with_meta(answers: Answers, protocol: Protocol, of_key: set[str]) -> pl.DataFrame:
+def _with_meta(
+    answers: Answers, protocol: Protocol, of_key: list[str], notes: list[str]
+) -> tuple[pl.DataFrame, list[str]]:
+    """The rows, and the columns that the metadata gave. What it does not describe stays as the answers have it."""
     rows, known = answers.rows, []
     if ENROLLED in rows and not protocol.enroll:
         known.append(Table("enrolment", rows.select("model", id=ENROLLED).explode("id").unique()))
@@ -57,11 +64,14 @@ def _with_meta(answers: Answers, protocol: Protocol, of_key: set[str]) -> pl.Dat
     meta = _MetaOfAnswers(**vars(meta_of(protocol, answers)), known=known)
     if faults := [fault for path in meta.paths if (fault := meta.unused(path, rows["model"], rows["test"]))]:
         raise InputError(*faults)
-    new = {name: one for name, one in described(rows, meta).items() if bare_name(name) not in of_key}
-    # A column that is described anew is so on both sides, and their joint value is formed again.
-    names = {SIDE_PREFIX.sub("", name) for name in new}
-    old = {bare_name(prefix + name) for name in names for prefix in ("", "model", "test")} - of_key
-    return rows.drop(name for name in rows.columns if is_condition(name) and bare_name(name) in old).with_columns(**new)
+    new = {name: one for name, one in described(rows, meta).items() if bare_name(name) not in map(bare_name, of_key)}
+    for name in dict.fromkeys(f"{side}_{SIDE_PREFIX.sub('', one)}" for one in new for side in PAIR):
+        if (own := answers.find(name)) and own not in of_key:
+            values = new.get(name, rows[own].clear(len(rows)))
+            if kept := int((values.is_null() & rows[own].is_not_null()).sum()):
+                notes.append(f"The metadata gives no {name} for {counted(kept, 'answer')}, which keep their own.")
+            rows, new[name] = rows.drop(own), values.cast(pl.String).fill_null(rows[own].cast(pl.String))
+    return rows.with_columns(**new), list(new)
 
 
 def _with_both_sides(rows: pl.DataFrame) -> pl.DataFrame:

@@ -34,6 +34,8 @@ SAMPLE = 8192  # trials of each class
 MAX_PASSES = 100
 FIRST_WIDTH = 1 / 32  # about the error of the sample's margins
 FINER = 1e-3  # of the tolerance, for work in memory: it costs no pass, and settles the trials at the boundaries
+RESIDUE = 1e-8
+NO_WEIGHT = 1e-5
 
 
 @dataclass(frozen=True)
@@ -49,21 +51,23 @@ class Separator:
     gap: float
     passes: int
 
-    def misclassified(self, scores: Scores, is_target: np.ndarray) -> np.ndarray:
-        return self._marked(scores, lambda values, part: (values > 0) != is_target[part])
-
-    def supporting(self, scores: Scores, is_target: np.ndarray) -> np.ndarray:
-        limit = 1 + self.width + 1e-10  # rounding must not drop a trial that lies on the margin
-        return self._marked(scores, lambda values, part: np.where(is_target[part], values, -values) < limit)
-
-    def _marked(self, scores: Scores, test: Callable[[np.ndarray, slice], np.ndarray]) -> np.ndarray:
-        marks = np.empty(len(scores[0]), bool)
+    def margins(self, scores: Scores, is_target: np.ndarray) -> np.ndarray:
+        """Decision values, positive on a trial's own side. Those that only the solver's residue keeps from 0 are 0."""
+        margins = np.full(len(is_target), self.bias)
         for part, inputs in chunks(scores, np.array(self.means), np.array(self.deviations)):
-            values = np.full(inputs.shape[1], self.bias)
+            values = margins[part]
             for weight, row in zip(self.weights, inputs[:-1], strict=True):  # BLAS would round by a trial's place
                 values += weight * row
-            marks[part] = test(values, part)
-        return marks
+            values *= SIGNS.take(is_target[part]) * (np.abs(values) > RESIDUE)
+        return margins
+
+    def selected(self, margins: np.ndarray, select: str) -> np.ndarray:
+        """The "support" vectors, or else the misclassified trials. One on the boundary is on neither side."""
+        return margins < (1 + self.width + RESIDUE if select == "support" else 0)
+
+    @property
+    def has_no_boundary(self) -> bool:
+        return bool(np.abs(self.weights).max() < NO_WEIGHT)
 
 
 def train_svm(reduce: Reduce, counts: tuple[int, int], C: float, balanced: bool, tolerance: float) -> Separator:

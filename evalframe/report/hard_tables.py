@@ -117,6 +117,7 @@ def svm_table(hard: Entry) -> Table | None:
         f"Bias {score(svm['bias']).text}, C = {svm['C']:g}, classes {'balanced' if svm['balanced'] else 'unweighted'}; "
         f"gap {svm['gap']:.2g} at tolerance {svm['tolerance']:g}; passes: {svm['passes']:,}.",
     ]
+    notes += [f"{counted(svm['tied'], 'trial')} on its boundary, neither right nor wrong."] * bool(svm["tied"])
     header = ["system", "weight", "mean", "deviation"]
     return Table("hard-svm", "A linear SVM on the systems' standardized scores", header, rows, 1, notes)
 
