@@ -7,12 +7,11 @@ files with VoxCeleb's ids, and is left out without them.
 """
 
 import gzip
-import os
 import sys
 
 import bob.measure
 import numpy as np
-from common import best_of, on_cores, report
+from common import best_of, report, restart_on_one_core
 from confidence_intervals import evaluate_with_conf_int
 from dict_join import sklearn_figures
 from llreval.pav_rocch import PAV, ROCCH
@@ -80,9 +79,7 @@ def bootstrap(scores_path, key_path):
 
 
 if __name__ == "__main__":
-    if len(os.sched_getaffinity(0)) > 1:  # before any library has started its threads
-        on_cores(1)
-        os.execv(sys.executable, [sys.executable, *sys.argv])
+    restart_on_one_core()
     for size in (10_000_000, 300_000):
         for targets in (0.01, 0.5):
             in_memory(size, targets)

@@ -75,6 +75,13 @@ def on_cores(count):
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
 
 
+def restart_on_one_core():
+    """Libraries size their thread pools as they load, so pinning this process would come too late."""
+    if len(os.sched_getaffinity(0)) > 1:
+        on_cores(1)
+        os.execv(sys.executable, [sys.executable, *sys.argv])
+
+
 def watching_memory(command):
     """A command's output and wall time, and each of its processes' peak resident bytes (Linux)."""
     start, peaks = time.perf_counter(), {}

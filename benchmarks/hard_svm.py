@@ -3,11 +3,8 @@
 python benchmarks/hard_svm.py
 """
 
-import os
-import sys
-
 import numpy as np
-from common import best_of, on_cores, report
+from common import best_of, report, restart_on_one_core
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
@@ -71,8 +68,6 @@ def compare(target_share):
 
 
 if __name__ == "__main__":
-    if len(os.sched_getaffinity(0)) > 1:  # before any library has started its threads
-        on_cores(1)
-        os.execv(sys.executable, [sys.executable, *sys.argv])
+    restart_on_one_core()
     for share in (0.5, 0.005):
         compare(share)

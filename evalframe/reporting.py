@@ -23,7 +23,7 @@ REPORT_FILE = "report.html"
 def write_report(
     folder: Path, results: Entry, outcomes: Sequence[SetOutcome], title: str, formats: Sequence[str]
 ) -> Iterator[str]:
-    """Writes each file to a folder of its own, and yields its path from the folder. `formats` are the plots'."""
+    """Writes into a new folder, and yields each file's path within it. `formats` are the plots'."""
     # A study of a finished run has no outcome for a set without labels.
     by_name = {outcome.trial_set.name: outcome for outcome in outcomes}
     protocols = {name: outcome.trial_set.protocol.model_dump(mode="json") for name, outcome in by_name.items()}

@@ -12,7 +12,7 @@ from evalframe.engine.artifact import Artifact
 from evalframe.engine.outcomes import SetOutcome
 from evalframe.engine.scratch import Scratch
 from evalframe.engine.trials import UNUSED, values_of
-from evalframe.engine.views import Tables, name_rows, rows_at
+from evalframe.engine.views import Tables, listed_rows, name_rows, rows_at
 from evalframe.formats.files import Reader
 from evalframe.formats.scores import key_text
 from evalframe.plan.full import SIDES
@@ -26,15 +26,11 @@ def write_hard_list(outcome: SetOutcome, table: Artifact | None, path: Path, of_
     if table and of_study and outcome.trial_set.of_languages:
         parts, mark = _whole_tests(outcome, table), "listed"
     elif table:
-        parts = [partial(_listed, table, block) for block in range(table.block_count)]
+        parts = [partial(listed_rows, tables, table, [block]) for block in range(table.block_count)]
     with engine.scratch() as scratch, path.open("wb") as file:
         write = partial(_part, scratch, tables, outcome.trial_set.own_cell_columns, mark)
         for read in engine.each("hard-list", [partial(write, rows) for rows in (None, *parts)]):
             file.write(read())
-
-
-def _listed(table: Artifact, block: int) -> Arrays:
-    return {name: table.read(name, [block]) for name in table.array_names if not name.startswith("score")}
 
 
 def _whole_tests(outcome: SetOutcome, table: Artifact) -> list[Callable[[], Arrays]]:
@@ -64,7 +60,7 @@ def _part(
     make_rows: Callable[[], Arrays] | None,
 ) -> Reader:
     """With no rows to make, it is the header. Only a study's list has a last column, `mark`."""
-    (_, labels, listing), rows = tables, make_rows() if make_rows else rows_at(tables, np.empty(0, int))
+    (_, labels, listing), rows = tables, make_rows() if make_rows else listed_rows(tables, None)
     trials = name_rows(tables, rows)
     if mark:
         speakers = {side: f"{side}_speaker" for side in SIDES if f"{side}_speaker" in listing}

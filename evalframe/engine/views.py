@@ -82,9 +82,15 @@ def name_rows(tables: Tables, rows: Mapping[str, np.ndarray]) -> pl.DataFrame:
     return table
 
 
+def listed_rows(tables: Tables, listed: Artifact | None, blocks: list[int] | None = None) -> Arrays:
+    """Some blocks of a hard list, or all, without its scores. An empty list has no table."""
+    if not listed:
+        return rows_at(tables, none := np.empty(0, np.int64)) | {"hard_for": none}
+    return {name: listed.read(name, blocks) for name in [*trial_columns(tables), "hard_for"]}
+
+
 def hard_table(tables: Tables, listed: Artifact | None) -> pl.DataFrame:
-    none = np.empty(0, np.int64)
-    rows = listed.arrays() if listed else rows_at(tables, none) | {"hard_for": none}
+    rows = listed_rows(tables, listed)
     trials = name_rows(tables, rows).select("model", "test", target="label")
     return trials.with_columns(hard_for=rows["hard_for"].astype(np.int64)).sort("model", "test", maintain_order=True)
 

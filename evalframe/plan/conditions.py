@@ -103,12 +103,14 @@ class Breakdown:
 
     def conditions(self, cells: pl.DataFrame, counts: np.ndarray, plot_thresholds: np.ndarray) -> Iterator[Condition]:
         """The whole list, which is also plotted, and then every condition. `counts` is (class, cell)."""
-        if not self.has_figures(cells, counts):
+        conditions = self._conditions(cells, counts, plot_thresholds)
+        if not (whole := next(conditions)).tracks:
             raise InputError(
                 "The cost cannot be taken: the trials of one data_source lack a class, or all non-targets are on the "
                 "model's own phone. Select the others with --where, or give --equalize none."
             )
-        return self._conditions(cells, counts, plot_thresholds)
+        yield whole
+        yield from conditions
 
     def has_figures(self, cells: pl.DataFrame, counts: np.ndarray) -> bool:
         return bool(next(self._conditions(cells, counts, np.empty(0))).tracks)
