@@ -12,7 +12,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
 from evalframe.errors import InputError, Problems, suggestion
-from evalframe.formats.files import read_toml
 from evalframe.metrics.costs import Cost
 from evalframe.metrics.hard import Hard
 from evalframe.metrics.roc import EerDefinition
@@ -31,6 +30,7 @@ from evalframe.stage import (
     Transform,
     load_built_in_stages,
 )
+from evalframe.studies import ExperimentSource, read_tables
 from evalframe.vectors.file import VectorFiles
 
 # What suits a kind of vectors, where a system leaves it out.
@@ -306,11 +306,13 @@ class Experiment(Settings):
 
 
 def load_experiment(
-    source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None, problems: Problems | None = None
+    source: ExperimentSource,
+    overrides: Mapping[str, Any] | None = None,
+    problems: Problems | None = None,
+    protocol: str | Path | None = None,
 ) -> Experiment:
     """Given `problems`, faulty settings are noted there and left out if possible, so that lists get checked too."""
-    path = None if isinstance(source, Mapping) else Path(source)
-    data = dict(source) if isinstance(source, Mapping) else read_toml(Path(source))
+    data, path = read_tables(source, protocol)
     if isinstance(systems := data.get("systems"), Mapping):
         data["systems"] = {name: System.with_default_stages(system) for name, system in systems.items()}
     for key, value in (overrides or {}).items():

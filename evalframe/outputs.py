@@ -12,6 +12,7 @@ import polars as pl
 from evalframe.engine.artifact import Artifact
 from evalframe.engine.computed import Computed
 from evalframe.engine.hard_list import write_hard_list
+from evalframe.engine.locations import as_noted
 from evalframe.engine.outcomes import HardOutcome, SetOutcome
 from evalframe.engine.shapes import Engine
 from evalframe.engine.views import per_id_table
@@ -99,12 +100,13 @@ def write_outputs(folder: Path, index: dict[str, Any], outcomes: Sequence[SetOut
             files += write_report(staged, index["results"], outcomes, plots.title, plots.formats)
             index = index | {"plots": vars(plots)}
         index = index | {
-            "store": str(root.relative_to(folder) if root.is_relative_to(folder) else root),
+            "store": as_noted(root, folder),
             "files": files,
         }
         for name, content in ((RESULTS_FILE, index["results"]), (INDEX_FILE, index)):
             (staged / name).write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", encoding="utf-8")
         move_in(staged, folder, files, [outcome.trial_set for outcome in outcomes])
+    outcomes[0].engine.usage.keep_for(folder)
     return open_run(folder)
 
 

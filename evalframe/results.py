@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from evalframe.engine import views
 from evalframe.engine.artifact import Artifact
+from evalframe.engine.locations import Location, locate
 from evalframe.engine.matrix import Layout
 from evalframe.errors import InputError, suggestion
 from evalframe.metrics.costs import Prior
@@ -42,6 +43,10 @@ class Run:
     def results(self) -> dict[str, Any]:
         """What `--json` prints."""
         return self.index["results"]
+
+    @property
+    def store(self) -> Location:
+        return locate(self.index["store"], self.folder)
 
     def figures(self, system: str, set: str | None = None) -> dict[str, Any]:
         """One system's entry in `results`."""
@@ -130,7 +135,7 @@ class Run:
 
     def _artifact(self, reference: Mapping[str, str]) -> Artifact:
         name = reference["name"]
-        stored = self.held.get(name) or Artifact(str(self.folder / self.index["store"] / name), reference["digest"])
+        stored = self.held.get(name) or Artifact(str(self.store / name), reference["digest"])
         return Layout(stored).table(reference["table"]) if "table" in reference else stored
 
     def set_entry(self, name: str | None) -> dict[str, Any]:

@@ -11,33 +11,40 @@ from typing import Any
 
 from evalframe.engine.cluster import Cluster, choose_cluster, connect
 from evalframe.engine.listed import read_lists
+from evalframe.engine.locations import Location
 from evalframe.engine.memory import MemoryEngine
 from evalframe.engine.pipeline import execute, join_all
 from evalframe.engine.scheduler import Direct
 from evalframe.engine.shapes import Engine
 from evalframe.engine.store import open_store
+from evalframe.engine.usage import in_use
 from evalframe.errors import InputError, Problems, counted, suggestion
 from evalframe.experiment import load_experiment
 from evalframe.outputs import Plots, saved_run, unsaved_run
+from evalframe.plan.inputs import read_by_workers
 from evalframe.plan.jobs import Plan, describe_unusable
 from evalframe.plan.reading import read_plan
 from evalframe.plan.size import JobSize, measure
 from evalframe.results import Run
 from evalframe.run_folder import output_folder
+from evalframe.studies import ExperimentSource, name_of
 
 log = logging.getLogger("evalframe")
 
-ExperimentSource = str | Path | Mapping[str, Any]
 PLOT_FORMATS = ("png", "svg", "pdf")
 DIRECT_LINES = 1_500_000  # up to here, Dask's threads gain less than loading it costs
 BYTES_PER_LINE = 250  # of memory, with room for a list that has a new id on every line
 
 
 def check(
-    experiment: ExperimentSource, *, overrides: Mapping[str, Any] | None = None, allow_commands: bool = False
+    experiment: ExperimentSource,
+    *,
+    protocol: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    allow_commands: bool = False,
 ) -> JobSize:
     """The size of the job, or InputError with every problem in its inputs. Computes and keeps nothing."""
-    plan = _plan(experiment, overrides, allow_commands, Problems())
+    plan = _plan(experiment, protocol, overrides, allow_commands, Problems())
     with _passing_engine(plan) as engine:
         plan = _with_systems(plan, engine, Problems(), allow_commands)
         plan = _noting_drops(plan.without(plan.unusable)) if plan.unusable else plan
@@ -59,6 +66,7 @@ def check(
 def run(
     experiment: ExperimentSource,
     *,
+    protocol: str | Path | None = None,
     out: str | Path | None = None,
     store: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -72,13 +80,13 @@ def run(
     allow_commands: bool = False,
 ) -> Run:
     """Run an experiment file, or a dictionary of the same shape, reusing whatever the store holds."""
-    name = "experiment" if isinstance(experiment, Mapping) else Path(experiment).stem
+    name = name_of(experiment, protocol)
     problems = Problems()
     with problems.caught():
         where = choose_cluster(cluster, workers, memory)
     with problems.caught():
         plots = choose_plots(report, name if title is None else title, plot_formats)
-    plan = _plan(experiment, overrides, allow_commands, problems)
+    plan = _plan(experiment, protocol, overrides, allow_commands, problems)
     return carry_out(plan, where, out or Path("runs", name), store, plots, progress, allow_commands)
 
 
@@ -122,7 +130,9 @@ def carry_out(
     with _engine(plan, where, open_store(store) if store else None, progress) as engine:
 
         def work() -> Run:
+            engine.scheduler.require_files(partial(read_by_workers, plan))
             planned = _with_systems(plan, engine, Problems(), allow_commands)
+            engine.scheduler.require_files(partial(read_by_workers, planned))
             warn(planned.warnings)
             executed, outcomes = execute(engine, planned)
             if folder:
@@ -143,7 +153,7 @@ def _fits_in_memory(plan: Plan, where: Cluster) -> bool:
 
 
 @contextmanager
-def _engine(plan: Plan, where: Cluster, root: Path | None, progress: bool) -> Iterator[Engine]:
+def _engine(plan: Plan, where: Cluster, root: Location | None, progress: bool) -> Iterator[Engine]:
     is_small = where.kind == "embedded" and not plan.experiment.trained and _lines(plan) <= DIRECT_LINES
     if is_small and not root:
         yield MemoryEngine(Direct())
@@ -154,8 +164,8 @@ def _engine(plan: Plan, where: Cluster, root: Path | None, progress: bool) -> It
             return
         from evalframe.report.progress import progress_bars
 
-        with progress_bars(progress and not is_small) as bars:
-            yield Engine(root, scheduler, bars)
+        with progress_bars(progress and not is_small) as bars, in_use(root) as usage:
+            yield Engine(root, scheduler, bars, usage)
 
 
 @contextmanager
@@ -170,11 +180,15 @@ def _passing_engine(plan: Plan) -> Iterator[Engine]:
 
 
 def _plan(
-    experiment: ExperimentSource, overrides: Mapping[str, Any] | None, allow_commands: bool, problems: Problems
+    experiment: ExperimentSource,
+    protocol: str | Path | None,
+    overrides: Mapping[str, Any] | None,
+    allow_commands: bool,
+    problems: Problems,
 ) -> Plan:
     """The plan of the sets, or InputError with the earlier `problems` and all of the experiment's."""
     with problems.caught():
-        plan = read_plan(load_experiment(experiment, overrides, problems), problems)
+        plan = read_plan(load_experiment(experiment, overrides, problems, protocol), problems)
         if problems.found and plan.experiment.trained:
             with _passing_engine(plan) as engine:
                 _with_systems(plan, engine, problems, allow_commands)

@@ -9,17 +9,19 @@ import typer
 from typer import Option
 
 import evalframe
-from evalframe.cli import experiments, listen, scoring
+from evalframe.cli import experiments, listen, protocols, scoring, store
 from evalframe.cli.shared import say
 from evalframe.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (experiments.demo, experiments.init, experiments.check, experiments.run, experiments.export):
+for command in (experiments.demo, protocols.init, experiments.check, experiments.run, experiments.export):
     app.command()(command)
 app.command("eval")(scoring.evaluate)
 app.command()(scoring.hard)
 app.command()(scoring.fuse)
 app.command()(listen.listen)
+app.command()(protocols.protocols)
+app.command()(store.store)
 
 
 def _print_version(asked: bool) -> None:

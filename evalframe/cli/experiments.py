@@ -1,7 +1,6 @@
 """The commands on experiment files and their runs."""
 
 import json
-import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,7 +24,8 @@ from evalframe.cli.shared import (
     show,
 )
 
-Experiment = Annotated[Path, Argument(help="The experiment file (TOML).")]
+Experiment = Annotated[Path, Argument(help="The experiment file (TOML), or a study's name.")]
+Protocol = Annotated[Path | None, Option(metavar="FILE", help="Take [protocol] and [sets] from this file.")]
 
 
 def demo(out: Annotated[Path, Option(help="Where the corpus and the run go.")] = Path("evalframe-demo")) -> None:
@@ -35,18 +35,9 @@ def demo(out: Annotated[Path, Option(help="Where the corpus and the run go.")] =
     show(finished, as_json=False)
 
 
-def init(
-    audio_dir: Annotated[Path, Argument(help="A folder of speaker/[session/]file audio.")],
-    out: Annotated[Path, Option(help="Where the lists and the experiment file go.")],
-    seed: Annotated[int, Option(min=0, help="Chooses the split of speakers.")] = 0,
-) -> None:
-    """Write a speaker-disjoint protocol and an experiment file for a folder of recordings."""
-    experiment = evalframe.init(audio_dir, out=out, seed=seed)
-    print(f"Wrote {experiment} and its lists. Next: evalframe run {shlex.quote(str(experiment))}")
-
-
 def check(
     experiment: Experiment,
+    protocol: Protocol = None,
     override: Overrides = None,
     as_json: AsJson = False,
     allow_commands: AllowCommands = False,
@@ -56,7 +47,9 @@ def check(
     from evalframe.report.tables import records_text
 
     load_plugins(plugin)
-    size = evalframe.check(experiment, overrides=parsed_overrides(override), allow_commands=allow_commands)
+    size = evalframe.check(
+        experiment, protocol=protocol, overrides=parsed_overrides(override), allow_commands=allow_commands
+    )
     for warning in size.warnings:
         say(f"Warning: {warning}")
     tables = "\n\n".join(records_text(rows) for rows in (size.sets, size.systems) if rows)
@@ -65,6 +58,7 @@ def check(
 
 def run(
     experiment: Experiment,
+    protocol: Protocol = None,
     out: Annotated[Path | None, Option(help="Where results go. Default: runs/<the file's name>.")] = None,
     store: Store = None,
     override: Overrides = None,
@@ -79,7 +73,7 @@ def run(
 ) -> None:
     """Run an experiment, reusing every stage that the store already holds."""
     load_plugins(plugin)
-    where: dict[str, Any] = {"workers": workers, "memory": memory, "cluster": cluster}
+    where: dict[str, Any] = {"protocol": protocol, "workers": workers, "memory": memory, "cluster": cluster}
     where |= {"out": out, "store": store, "report": report, "plot_formats": plot_format}
     show(
         evalframe.run(experiment, overrides=parsed_overrides(override), allow_commands=allow_commands, **where), as_json

@@ -20,7 +20,7 @@ Cluster = Annotated[
 PlotFormats = Annotated[str, Option("--plot-format", metavar="LIST", help="Any of png, svg and pdf, with commas.")]
 AllowCommands = Annotated[bool, Option("--allow-commands", help="Run the commands of a wav.scp, without a shell.")]
 Plugins = Annotated[list[str] | None, Option("--plugin", metavar="FILE.py|MODULE", help="Defines further stages.")]
-Store = Annotated[str | None, Option(help="The folder of stored stages. Default: <out>/store.")]
+Store = Annotated[str | None, Option(help="The folder, or s3:// address, of stored stages. Default: <out>/store.")]
 Report = Annotated[bool, Option(help="Write the report, its tables and the plots.")]
 Ids = Annotated[str, Option(metavar="exact|loose", help="loose: id1/abc/01.wav is also ID1-abc-01.")]
 Meta = Annotated[list[Path] | None, Option(metavar="FILE", help="Describes recordings, models or speakers.")]

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
@@ -46,8 +47,18 @@ def _graph(tasks: Sequence[Task]) -> dict[str, Any]:
     return graph
 
 
+class WorkersDied(OSError):
+    """A task killed one worker after another. The cluster can still do other work."""
+
+
 class Scheduler(ABC):
+    """`slots` is how many tasks can run at once. `run` may be called from several threads."""
+
     worker_memory: int
+    slots = 1
+
+    def require_files(self, files: Callable[[], Sequence[Path]]) -> None:  # noqa: B027
+        """Raise InputError that names each worker which cannot see these."""
 
     @abstractmethod
     def run(self, tasks: Sequence[Task], advance: Callable[[], None], wanted: Sequence[Task] = ()) -> list[Any]:
@@ -69,7 +80,7 @@ class Direct(Scheduler):
 
 class Embedded(Scheduler):
     def __init__(self, threads: int, memory: int) -> None:
-        self.worker_memory = memory
+        self.worker_memory, self.slots = memory, threads
         self.pool = ThreadPoolExecutor(threads, "evalframe")
 
     def run(self, tasks: Sequence[Task], advance: Callable[[], None], wanted: Sequence[Task] = ()) -> list[Any]:
@@ -88,6 +99,7 @@ class Distributed(Scheduler):
         self.client = client
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         self.worker_memory = min((worker["memory_limit"] or sys.maxsize for worker in workers), default=sys.maxsize)
+        self.slots = sum(worker["nthreads"] for worker in workers)
 
     def run(self, tasks: Sequence[Task], advance: Callable[[], None], wanted: Sequence[Task] = ()) -> list[Any]:
         from distributed import KilledWorker, as_completed
@@ -101,7 +113,7 @@ class Distributed(Scheduler):
                 advance()
             return self.client.gather(futures[: len(wanted)])
         except KilledWorker as error:
-            raise OSError(
+            raise WorkersDied(
                 f"Workers died on the task {error.task}, most likely out of memory. Finished blocks are kept."
             ) from error
         finally:

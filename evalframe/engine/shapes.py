@@ -20,9 +20,11 @@ from evalframe.clock import thread_seconds
 from evalframe.engine import store
 from evalframe.engine.artifact import CACHE_BYTES, Artifact, Damaged, cached_per_process, forget_loaded
 from evalframe.engine.chunks import Ids
+from evalframe.engine.locations import Location, locate
 from evalframe.engine.scheduler import Scheduler, Task
 from evalframe.engine.scratch import Held, Scratch, scratch_folder
 from evalframe.engine.store import Block, Grid
+from evalframe.engine.usage import Usage
 from evalframe.errors import InputError
 from evalframe.stage import Arrays, Batch, Trained
 
@@ -65,15 +67,16 @@ class Recipe:
 class Engine:
     """Work is booked to `owner`, the system that it is done for."""
 
-    def __init__(self, root: Path, scheduler: Scheduler, progress: Progress) -> None:
+    def __init__(self, root: Location, scheduler: Scheduler, progress: Progress, usage: Usage | None = None) -> None:
         self.root = root
+        self.usage = usage or Usage()
         self.scheduler = scheduler
         self.owner = ""
         self._progress = progress
-        self._finished: dict[Path, Artifact] = {}
-        self._computed: set[Path] = set()
+        self._finished: dict[Location, Artifact] = {}
+        self._computed: set[Location] = set()
         self._seconds_elsewhere = 0.0
-        self._used: dict[str, dict[Path, str]] = {}
+        self._used: dict[str, dict[Location, str]] = {}
 
     def map(self, *recipes: Recipe, here: bool = False) -> list[Artifact]:
         """Make artifacts block by block, in one graph; or `here`, if this process holds their data."""
@@ -105,7 +108,7 @@ class Engine:
     ) -> Artifact:
         """Merge the parts' results pairwise. The tree is fixed, so rounding does not depend on the workers."""
 
-        def write(folder: Path) -> None:
+        def write(folder: Location) -> None:
             leaves, root = _tree(kind, parts, merge)
             last = Task(f"{kind}-finish", partial(_store_reduction, folder, finish), root)
             label = f"{kind}, pass {repeat + 1}" if repeat else kind
@@ -113,7 +116,7 @@ class Engine:
 
         return self._one_block(Recipe(kind, inputs), write)
 
-    def _one_block(self, recipe: Recipe, write: Callable[[Path], None]) -> Artifact:
+    def _one_block(self, recipe: Recipe, write: Callable[[Location], None]) -> Artifact:
         """An artifact of one block, which `write` makes in its folder unless the store has it."""
         folder = self._folder(recipe)
         if not self._find(folder):
@@ -153,7 +156,7 @@ class Engine:
     def remembered(self, kind: str, inputs: Any, work: Callable[[], Facts]) -> Facts:
         """What `work` returns in this process, or returned before: arrays, artifacts and JSON values by name."""
 
-        def write(folder: Path) -> None:
+        def write(folder: Location) -> None:
             before = self._seconds_elsewhere
             facts, seconds = _timed(work)
             store.write_block(folder, 0, Grid(), _as_block(facts), seconds + self._seconds_elsewhere - before)
@@ -210,7 +213,7 @@ class Engine:
                 repairs[damage.folder] += 1
                 if repairs[damage.folder] > MAX_REPAIRS:
                     raise OSError(f"{damage.folder} does not read back as written. Check the disk.") from damage
-                store.withdraw_damage(Path(damage.folder))
+                store.withdraw_damage(locate(damage.folder))
                 self._finished.clear()
                 self._used.clear()
                 forget_loaded()
@@ -226,17 +229,19 @@ class Engine:
             seconds[kind] = round(seconds.get(kind, 0) + self._finished[folder].cpu_seconds, 3)
         return seconds
 
-    def _folder(self, recipe: Recipe) -> Path:
+    def _folder(self, recipe: Recipe) -> Location:
         folder = self.root / f"{recipe.kind}-{store.fingerprint([recipe.inputs, recipe.grid, recipe.ids])}"
         self._used.setdefault(self.owner, {})[folder] = recipe.kind
         return folder
 
-    def _find(self, folder: Path) -> bool:
-        if folder not in self._finished and (artifact := store.finished(folder)):
-            self._finished[folder] = artifact
+    def _find(self, folder: Location) -> bool:
+        if folder not in self._finished:
+            self.usage.claim(folder.name)
+            if artifact := store.finished(folder):
+                self._finished[folder] = artifact
         return folder in self._finished
 
-    def _finish(self, folder: Path, recipe: Recipe) -> None:
+    def _finish(self, folder: Location, recipe: Recipe) -> None:
         self._finished[folder] = store.finish(folder, recipe.grid, recipe.ids)
         self._computed.add(folder)
 
@@ -296,11 +301,11 @@ def _as_block(facts: Facts) -> Block:
     return Block(other=arrays | {FACTS: np.frombuffer(json.dumps([plain, references]).encode(), np.uint8)})
 
 
-def _make_block(folder: Path, index: int, grid: Grid, make: Callable[[], Block]) -> None:
+def _make_block(folder: Location, index: int, grid: Grid, make: Callable[[], Block]) -> None:
     store.write_block(folder, index, grid, *_timed(make))
 
 
-def _store_reduction(folder: Path, finish: Callable[[Any], Arrays] | None, merged: tuple[Any, float]) -> None:
+def _store_reduction(folder: Location, finish: Callable[[Any], Arrays] | None, merged: tuple[Any, float]) -> None:
     arrays, seconds = _timed(finish, merged) if finish else merged
     store.write_block(folder, 0, Grid(), Block(other=arrays), seconds)
 
