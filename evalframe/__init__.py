@@ -7,6 +7,7 @@ from evalframe.errors import InputError
 from evalframe.version import __version__
 
 if TYPE_CHECKING:
+    from evalframe.checking import check
     from evalframe.corpus import init
     from evalframe.evaluating import eval, fuse
     from evalframe.exporting import export
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from evalframe.listening.serving import listen
     from evalframe.metrics.arrays import evaluate
     from evalframe.results import Run, open_run
-    from evalframe.running import check, run
+    from evalframe.running import run
     from evalframe.simulation import demo
     from evalframe.studying import hard
 
@@ -40,7 +41,7 @@ __all__ = [
 _MODULES = {
     "Run": "results",
     "analyze_answers": "listening.analysis",
-    "check": "running",
+    "check": "checking",
     "demo": "simulation",
     "eval": "evaluating",
     "evaluate": "metrics.arrays",

@@ -10,8 +10,8 @@ import polars as pl
 import soundfile
 
 from evalframe.errors import InputError
-from evalframe.experiment import load_experiment
 from evalframe.formats.lists import read_folder
+from evalframe.loading import load_experiment
 from evalframe.results import Run
 from evalframe.running import run
 from evalframe.simulation import RATE, simulate_corpus

@@ -11,8 +11,9 @@ from typing import Any
 
 from evalframe.engine.cluster import choose_cluster
 from evalframe.errors import InputError, counted
-from evalframe.experiment import Experiment, load_experiment
+from evalframe.experiment import Experiment
 from evalframe.exporting import check_export, export
+from evalframe.loading import load_experiment
 from evalframe.plan.jobs import Plan
 from evalframe.plan.reading import read_plan
 from evalframe.results import Run

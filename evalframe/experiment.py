@@ -1,23 +1,20 @@
-"""Experiment files: their schema, and how they are read, overridden and checked."""
+"""The schema of experiment files."""
 
 import re
-import tomllib
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from copy import deepcopy
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, PlainValidator, ValidationInfo, model_validator
 
-from evalframe.errors import InputError, Problems, suggestion
+from evalframe.errors import InputError, suggestion
 from evalframe.metrics.costs import Cost
 from evalframe.metrics.hard import Hard
 from evalframe.metrics.roc import EerDefinition
 from evalframe.scores.fusion import Fusion, Logistic
 from evalframe.scores.normalization import Norm
-from evalframe.settings import OneOrMore, Settings, SettingsError, UserPath, validate
+from evalframe.settings import OneOrMore, Settings, UserPath
 from evalframe.stage import (
     REGISTRY,
     Extractor,
@@ -30,13 +27,13 @@ from evalframe.stage import (
     Transform,
     load_built_in_stages,
 )
-from evalframe.studies import ExperimentSource, read_tables
+from evalframe.subsets import Subset
+from evalframe.sweep.points import Select, Sweep
 from evalframe.vectors.file import VectorFiles
 
 # What suits a kind of vectors, where a system leaves it out.
 DEFAULT_FEATURES = {"onnx": "fbank"}
 DEFAULT_MODELS = {"ivector": "plda", "xvector": "plda", "onnx": "cosine"}
-SHORT_FORMS = {"cost": "preset", "hard": "method"}  # what a word in place of a protocol's table stands for
 
 
 def _kind_of(stage: Any) -> str:
@@ -59,6 +56,14 @@ def _stage(slot: str, value: Any, info: ValidationInfo) -> Stage:
 
 def _slot(slot: str) -> PlainValidator:
     return PlainValidator(partial(_stage, slot))
+
+
+def _unless_none(value: Any) -> Any:
+    """TOML has no null."""
+    return None if _kind_of(value) == "none" and (isinstance(value, str) or len(value or ()) < 2) else value
+
+
+Optional = BeforeValidator(_unless_none)
 
 
 def _plain_name(name: str) -> str:
@@ -158,8 +163,9 @@ class System(Lists):
     vectors: Annotated[Extractor | VectorFiles, _slot("vectors")] | None = None
     transforms: tuple[Annotated[Transform, _slot("transforms")], ...] = ()
     model: Annotated[Model, _slot("model")]
-    norm: Annotated[Norm, _slot("norm")] | None = None
-    split: Annotated[str, AfterValidator(lambda column: column.removeprefix("model_"))] | None = None
+    norm: Annotated[Annotated[Norm, _slot("norm")] | None, Optional] = None
+    split: Annotated[Annotated[str, AfterValidator(lambda name: name.removeprefix("model_"))] | None, Optional] = None
+    subset: dict[str, Subset] = Field(default_factory=dict)
 
     @staticmethod
     def with_default_stages(table: Any) -> Any:
@@ -196,6 +202,20 @@ class System(Lists):
         tokens = {slot: one for slot, one in self.tokenizers.items() if not isinstance(one, FrameMap)}
         return {"vectors": self.vectors} if isinstance(self.vectors, VectorFiles) else {**first, **tokens}
 
+    @property
+    def stages(self) -> dict[str, Stage]:
+        """By their slots."""
+        transforms = {f"transforms.{position}": stage for position, stage in enumerate(self.transforms)}
+        first = {"features": self.features, **self.tokenizers, "vectors": self.vectors, **transforms}
+        return {slot: stage for slot, stage in {**first, "model": self.model, "norm": self.norm}.items() if stage}
+
+    @model_validator(mode="after")
+    def _subsets_name_lists(self) -> Self:
+        known = [*Lists.model_fields, *(stage.kind for stage in self.stages.values() if stage.slot != "norm")]
+        for name in self.subset.keys() - {*known}:
+            raise ValueError(f"subset: '{name}' is neither a list nor a stage's kind. {suggestion(name, known)}")
+        return self
+
     @model_validator(mode="after")
     def _stages_fit_together(self) -> Self:
         model, of_tokens = self.model.kind, isinstance(self.model, TokenModel)
@@ -221,13 +241,11 @@ class System(Lists):
 
     def describe(self) -> dict[str, Any]:
         """Every stage's resolved settings, under the dotted keys that `--override` takes."""
-        stages: dict[str, Stage | None] = {"features": self.features}
-        stages |= {**self.tokenizers, "vectors": self.vectors}
-        stages |= {f"transforms.{position}": stage for position, stage in enumerate(self.transforms)}
-        return ({"split": self.split} if self.split else {}) | {
+        own = {name: str(value) for name in ("split", *Lists.model_fields) if (value := getattr(self, name))}
+        own |= {f"subset.{name}.{key}": value for name, subset in self.subset.items() for key, value in subset}
+        return own | {
             f"{slot}.{key}": value
-            for slot, stage in {**stages, "model": self.model, "norm": self.norm}.items()
-            if stage
+            for slot, stage in self.stages.items()
             for key, value in {"kind": stage.kind, **stage.model_dump(mode="json")}.items()
         }
 
@@ -237,11 +255,18 @@ def _system(value: Any, info: ValidationInfo) -> System | ScoreFiles:
     return kind.model_validate(value, context=info.context)
 
 
-class Experiment(Settings):
+class Members(Settings):
+    systems: dict[Name, Annotated[System | ScoreFiles, PlainValidator(_system)]] = Field(default_factory=dict)
+    fusions: dict[Name, Annotated[Fusion, _slot("fusions")]] = Field(default_factory=dict)
+
+
+class Experiment(Members):
+    """Once it is loaded, the points of a `sweep` stand among the systems and fusions, under their labels."""
+
     protocol: Protocol = Field(default_factory=Protocol)
     sets: dict[Name, Protocol] = Field(default_factory=dict)
-    systems: dict[Name, Annotated[System | ScoreFiles, PlainValidator(_system)]]
-    fusions: dict[Name, Annotated[Fusion, _slot("fusions")]] = Field(default_factory=dict)
+    sweep: InstanceOf[Sweep] = Field(default_factory=Sweep)
+    select: Select = Field(default_factory=Select)
     drop_unusable: bool = False
 
     @property
@@ -264,6 +289,9 @@ class Experiment(Settings):
 
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:
+        return self.with_names_checked()
+
+    def with_names_checked(self) -> Self:
         if not self.systems:
             raise ValueError("there is no system; add a table such as [systems.glds]")
         if len({name.lower() for name in self.sets}) < len(self.sets):
@@ -288,92 +316,20 @@ class Experiment(Settings):
                 system.scores.keys() - {one or "" for one in sets} if isinstance(system.scores, dict) else ()
             ):
                 raise ValueError(f"systems.{name}.scores: no set '{unknown}'. {suggestion(unknown, self.sets)}")
-        known = list(self.systems)
+        if self.select.on and self.select.on not in self.sets:
+            raise ValueError(f"select.on: no set '{self.select.on}'. {suggestion(self.select.on, self.sets)}")
+        known, score_files = dict.fromkeys(self.systems), self.score_files
         for name, fusion in self.fusions.items():
             if name in known:
                 raise ValueError(f"'{name}' names both a system and a fusion")
             for member in fusion.systems:
                 if member not in known:
                     raise ValueError(f"fusions.{name}: no system '{member}'. {suggestion(member, known)}")
-                if member in self.score_files and self.score_files[member].system_by:
+                if member in score_files and score_files[member].system_by:
                     raise ValueError(f"fusions.{name}: '{member}' stands for several systems, and cannot be fused")
             if isinstance(fusion, Logistic) and fusion.on is not None and fusion.on not in self.sets:
                 raise ValueError(f"fusions.{name}: no set '{fusion.on}'. {suggestion(fusion.on, self.sets)}")
             if len(set(fusion.systems)) < len(fusion.systems):
                 raise ValueError(f"fusions.{name} lists a system twice")
-            known.append(name)
+            known[name] = None
         return self
-
-
-def load_experiment(
-    source: ExperimentSource,
-    overrides: Mapping[str, Any] | None = None,
-    problems: Problems | None = None,
-    protocol: str | Path | None = None,
-) -> Experiment:
-    """Given `problems`, faulty settings are noted there and left out if possible, so that lists get checked too."""
-    data, path = read_tables(source, protocol)
-    if isinstance(systems := data.get("systems"), Mapping):
-        data["systems"] = {name: System.with_default_stages(system) for name, system in systems.items()}
-    for key, value in (overrides or {}).items():
-        parts = key.split(".")
-        if parts[0] not in Experiment.model_fields:
-            if parts[0] not in (systems or {}):
-                known = [*(systems or {}), *Experiment.model_fields]
-                raise InputError(f"Override {key}: no system '{parts[0]}'. {suggestion(parts[0], known)}")
-            parts.insert(0, "systems")
-        data = _replaced(data, parts, value, key)
-    try:
-        return validate(Experiment, data, path)
-    except SettingsError as error:
-        if problems:
-            with suppress(SettingsError):
-                rest = validate(Experiment, _without(data, error.keys), path)
-                problems.add(*error.problems)
-                return rest
-        raise
-
-
-def _without(data: dict[str, Any], faulty: Sequence[tuple[int | str, ...]]) -> dict[str, Any]:
-    """The settings less the fusions, and less each stage or key that holds a fault."""
-    data = deepcopy(data) | {"fusions": {}}
-    for key in faulty:
-        # With faulty vectors it is unknown where a system's ids lead, so the whole system goes.
-        depth = 2 if key[:1] == ("protocol",) or key[2:3] in (("vectors",), ("scores",)) else 3
-        table: Any = data
-        for part in key[:depth][:-1]:
-            table = table.get(part, {})
-        if key and isinstance(table, dict):
-            table.pop(key[:depth][-1], None)
-    return data | {"systems": {name: System.with_default_stages(one) for name, one in data.get("systems", {}).items()}}
-
-
-def _replaced(container: Any, parts: list[str], value: Any, key: str) -> Any:
-    """A copy with one nested value replaced."""
-    if not parts:
-        return value
-    first, *rest = parts
-    if isinstance(container, list | tuple):
-        if len(container) == 1 and not first.isdecimal():
-            return [_replaced(container[0], parts, value, key)]
-        if not first.isdecimal() or int(first) >= len(container):
-            raise InputError(f"Override {key}: '{first}' is no position in a list of {len(container)}, from 0.")
-        at = int(first)
-        return [*container[:at], _replaced(container[at], rest, value, key), *container[at + 1 :]]
-    if not isinstance(container, Mapping):
-        container = {"kind": container}
-    own = container.get(first, {})
-    if first in SHORT_FORMS and isinstance(own, str | bool):
-        own = {SHORT_FORMS[first]: own} if isinstance(own, str) else {}
-    return {**container, first: _replaced(own, rest, value, key)}
-
-
-def parse_override(text: str) -> tuple[str, Any]:
-    """KEY=VALUE, where the value is TOML or else plain text."""
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise InputError(f"An override is KEY=VALUE, such as glds.model.C=1, not '{text}'.")
-    try:
-        return key.strip(), tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
-        return key.strip(), value.strip()

@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +13,20 @@ from evalframe.engine.artifact import Artifact
 from evalframe.engine.computed import Computed
 from evalframe.engine.hard_list import write_hard_list
 from evalframe.engine.locations import as_noted
-from evalframe.engine.outcomes import HardOutcome, SetOutcome
-from evalframe.engine.shapes import Engine
+from evalframe.engine.outcomes import HardOutcome, SetOutcome, SystemOutcome
+from evalframe.engine.pipeline import Executed
 from evalframe.engine.views import per_id_table
 from evalframe.formats.scores import write_figures
+from evalframe.metrics.figures import GROUPED_FIGURES, unmeasured
 from evalframe.metrics.languages import confusion_rows
 from evalframe.plan.jobs import Plan
 from evalframe.reopening import record_of
 from evalframe.results import ENTRY_DEFAULTS, INDEX_FILE, RESULTS_FILE, RUN_FORMAT, Run, open_run
 from evalframe.run_folder import move_in
+from evalframe.sweep.points import failure_messages
 from evalframe.version import __version__
+
+LEARNING_STAGES = ("-training", "gram", "models")
 
 
 @dataclass(frozen=True)
@@ -31,17 +35,19 @@ class Plots:
     formats: Sequence[str]
 
 
-def unsaved_run(engine: Engine, plan: Plan, outcomes: Sequence[SetOutcome]) -> Run:
+def unsaved_run(executed: Executed) -> Run:
     """A run that holds its artifacts itself."""
+    engine, plan, outcomes = executed.engine, executed.plan, executed.outcomes
+    warnings = [*plan.warnings, *(text for outcome in outcomes for text in _warnings(outcome))]
+    failed = failure_messages(plan.failures.reasons, "failed")
     results = {
-        "systems": [_system_entry(engine, outcome, name) for outcome in outcomes for name in outcome.systems],
+        "systems": [entry for outcome in outcomes for entry in _system_entries(plan, outcome)],
+        "sweep": _sweep_entry(executed),
         "hard": [outcome.hard.entry for outcome in outcomes if outcome.hard],
         "comparisons": [comparison for outcome in outcomes for comparison in outcome.comparisons],
         "eer_definition": outcomes[0].trial_set.protocol.eer,
         "stages": engine.stage_counts(),
-        "warnings": list(
-            dict.fromkeys([*plan.warnings, *(text for outcome in outcomes for text in _warnings(outcome))])
-        ),
+        "warnings": list(dict.fromkeys([*warnings, *failed])),
         "unusable": dict(sorted(plan.unusable.items())),
         "version": __version__,
     }
@@ -54,6 +60,7 @@ def unsaved_run(engine: Engine, plan: Plan, outcomes: Sequence[SetOutcome]) -> R
             **_references(dict(zip(("pairs", "labels", "listing"), outcome.tables, strict=True)), held),
             **hard_record(outcome.hard, held),
             "systems": {system: _references(own.artifacts, held) for system, own in outcome.systems.items()},
+            "points": {label: _references(own.artifacts, held) for label, own in outcome.points.items()},
         }
         for outcome in outcomes
     ]
@@ -75,14 +82,50 @@ def _warnings(outcome: SetOutcome) -> list[str]:
     return [*outcome.warnings, *(outcome.hard.warnings if outcome.hard else ())]
 
 
-def _system_entry(engine: Engine, outcome: SetOutcome, name: str) -> dict[str, Any]:
-    entry = {"name": name, "set": outcome.trial_set.name, **outcome.systems[name].entry}
-    entry |= {"dropped": sum(outcome.stored.left_out.values()), "cpu_seconds": engine.cpu_seconds(name)}
+def _system_entries(plan: Plan, outcome: SetOutcome) -> Iterator[dict[str, Any]]:
+    sweep, reasons = plan.experiment.sweep, plan.failures.reasons
+    for name, system in outcome.systems.items():
+        if name not in sweep.labels:
+            yield _system_entry(outcome, name, system)
+        for label in sweep.labels.get(name, ()):
+            point = sweep.points[label]
+            about: dict[str, Any] = {
+                "name": name,
+                "label": label,
+                "point": dict(point.values),
+                "places": dict(point.places),
+            }
+            entry = _system_entry(outcome, label, outcome.points.get(label) or _failed(system.entry)) | about
+            learning = [seconds for kind, seconds in entry["cpu_seconds"].items() if kind.endswith(LEARNING_STAGES)]
+            seconds = round(sum(learning), 3) if label in outcome.points else None
+            yield entry | {"training_seconds": seconds, "error": reasons.get(label)}
+
+
+def _failed(other: Mapping[str, Any]) -> SystemOutcome:
+    figures = unmeasured(other["trials"]) | dict.fromkeys(GROUPED_FIGURES) | {"targets": other["targets"]}
+    return SystemOutcome({}, {"settings": {}, **figures, "conditions": [], "chosen": False, "optimistic": False})
+
+
+def _system_entry(outcome: SetOutcome, name: str, system: SystemOutcome) -> dict[str, Any]:
+    entry = {"name": name, "set": outcome.trial_set.name, **system.entry}
+    entry |= {"dropped": sum(outcome.stored.left_out.values()), "cpu_seconds": outcome.engine.cpu_seconds(name)}
     return entry | {key: value for key, value in ENTRY_DEFAULTS.items() if key not in entry}
 
 
-def saved_run(folder: Path, engine: Engine, plan: Plan, outcomes: Sequence[SetOutcome], plots: Plots | None) -> Run:
-    index = unsaved_run(engine, plan, outcomes).index
+def _sweep_entry(executed: Executed) -> dict[str, Any] | None:
+    sweep, failed = executed.plan.experiment.sweep, list(executed.plan.failures.reasons)
+    if not sweep.points:
+        return None
+    return {
+        "axes": list(map(asdict, sweep.axes)),
+        "points": len(sweep.points),
+        "failed": failed,
+        "chosen": executed.choices,
+    }
+
+
+def saved_run(folder: Path, executed: Executed, plots: Plots | None) -> Run:
+    index, outcomes = unsaved_run(executed).index, executed.outcomes
     for entry, outcome in zip(index["sets"], outcomes, strict=True):
         entry |= record_of(outcome)
     return write_outputs(folder, index, outcomes, plots)

@@ -9,13 +9,15 @@ from evalframe.engine.outcomes import SetOutcome, SystemOutcome
 from evalframe.errors import counted, some
 from evalframe.formats.files import suffix_of
 from evalframe.metrics.costs import Prior
-from evalframe.report import plots, setting_tables
+from evalframe.report import plots, setting_tables, sweep_tables
 from evalframe.report.cells import Entry, Table
 from evalframe.report.figure_tables import lists_table
 from evalframe.report.model_tables import model_tables
 from evalframe.report.page import page_html
 from evalframe.report.rendering import as_latex, as_markdown, write_csv
-from evalframe.report.sections import Chapter, Section, figure_sections, hard_sections
+from evalframe.report.sections import Chapter, Section, figure_sections, hard_sections, sweep_section
+from evalframe.report.sweep_plots import curves_of
+from evalframe.sweep.points import leading
 
 REPORT_FILE = "report.html"
 
@@ -24,10 +26,11 @@ def write_report(
     folder: Path, results: Entry, outcomes: Sequence[SetOutcome], title: str, formats: Sequence[str]
 ) -> Iterator[str]:
     """Writes into a new folder, and yields each file's path within it. `formats` are the plots'."""
+    whole, results = results, {**results, "systems": leading(results["systems"])}
     # A study of a finished run has no outcome for a set without labels.
     by_name = {outcome.trial_set.name: outcome for outcome in outcomes}
     protocols = {name: outcome.trial_set.protocol.model_dump(mode="json") for name, outcome in by_name.items()}
-    settings = [protocols, *(one["settings"] for one in results["systems"])]
+    settings = [protocols, *(one["settings"] for one in whole["systems"])]
     names, chapters = list(dict.fromkeys(one["set"] for one in results["systems"])), []
     if by_list := lists_table(results["systems"], results["eer_definition"]):
         guide = "Each system's equal error rate and minimum detection cost on each list. Lower is better."
@@ -40,7 +43,9 @@ def write_report(
             models = _models(by_name[name])
         protocol = setting_tables.protocol_table(protocols[name]) if name in protocols else None
         guide = "What these results were computed with, defaults included. Files are shown without their folders."
+        sweeps = yield from _write_sweeps(folder, whole, name, title, formats)
         sections = [
+            *sweeps,
             *figure_sections(systems, comparisons, results["eer_definition"], models, pngs),
             *(hard_sections(hard, systems, results["eer_definition"], pngs) if hard else ()),
             Section("Settings", guide, [protocol, setting_tables.systems_table(systems)]),
@@ -103,15 +108,35 @@ def _write_tables(folder: Path, chapter: Chapter) -> Iterator[str]:
 def _write_plots(
     folder: Path, outcome: SetOutcome, hard: Entry | None, title: str, formats: Sequence[str]
 ) -> Generator[str, None, dict[str, bytes]]:
-    """Returns the PNGs for the page. Unlike SVG, they cannot grow with the curves, and hold no ids or markup."""
     trial_set = outcome.trial_set
     pngs: dict[str, bytes] = {}
     for kind, drawn in _to_draw(outcome, hard).items():
-        paths = {ending: folder / f"{kind}{trial_set.suffix}.{ending}" for ending in ("png", *formats)}
-        plots.save_plot(kind, drawn, ", ".join(filter(None, [title, trial_set.name])), list(paths.values()))
-        pngs[kind] = paths["png"].read_bytes()
-        yield from (paths[ending].name for ending in formats)
+        stem = folder / f"{kind}{trial_set.suffix}"
+        pngs[kind] = yield from _write_plot(stem, kind, drawn, [title, trial_set.name], formats)
     return pngs
+
+
+def _write_plot(
+    stem: Path, kind: str, drawn: Entry, titles: Sequence[str | None], formats: Sequence[str]
+) -> Generator[str, None, bytes]:
+    """Returns the PNG for the page. Unlike SVG, it cannot grow with the curves, and holds no ids or markup."""
+    paths = {ending: stem.with_name(f"{stem.name}.{ending}") for ending in ("png", *formats)}
+    plots.save_plot(kind, drawn, ", ".join(filter(None, titles)), list(paths.values()))
+    yield from (paths[ending].name for ending in formats)
+    return paths["png"].read_bytes()
+
+
+def _write_sweeps(
+    folder: Path, results: Entry, name: str | None, title: str, formats: Sequence[str]
+) -> Generator[str, None, list[Section]]:
+    sections = []
+    for choice, points in sweep_tables.swept(results, name):
+        curves, pngs = curves_of(choice, points, results["sweep"]["axes"]) if points[0]["targets"] else {}, {}
+        for number, (keys, drawn) in enumerate(curves.items(), 1):
+            stem = folder / f"sweep-{choice['name']}.{number}{suffix_of(name)}"
+            pngs[keys] = yield from _write_plot(stem, "sweep", drawn, [title, choice["name"], name], formats)
+        sections.append(sweep_section(choice, points, results["eer_definition"], pngs))
+    return sections
 
 
 def _to_draw(outcome: SetOutcome, hard: Entry | None) -> dict[str, Entry]:

@@ -12,8 +12,9 @@ from evalframe.engine.locations import Location, locate
 from evalframe.engine.matrix import Layout
 from evalframe.errors import InputError, suggestion
 from evalframe.metrics.costs import Prior
-from evalframe.metrics.figures import FIGURES, GROUPED_FIGURES, unmeasured
+from evalframe.metrics.figures import unmeasured
 from evalframe.metrics.languages import LANGUAGE_FIGURES, confusion_rows
+from evalframe.sweep.points import leading
 
 if TYPE_CHECKING:
     import xarray
@@ -49,21 +50,28 @@ class Run:
         return locate(self.index["store"], self.folder)
 
     def figures(self, system: str, set: str | None = None) -> dict[str, Any]:
-        """One system's entry in `results`."""
-        entry = self.set_entry(set)
-        _choose("system", system, entry["systems"])
-        return next(row for row in self.results["systems"] if (row["name"], row["set"]) == (system, entry["name"]))
+        """One system's entry in `results`. A swept system's name stands for its chosen point, a label for any."""
+        set = self.set_entry(set)["name"]
+        entries = [row for row in self.results["systems"] if row["set"] == set]
+        named = {row["name"]: row for row in leading(entries)} | {
+            row["label"]: row for row in entries if "label" in row
+        }
+        return _choose("system", system, named)
 
-    def to_xarray(self) -> "xarray.Dataset":
-        """The figures over `system` and `set`. The list in [protocol] is the set ""."""
-        import pandas as pd
+    def to_xarray(self, system: str | None = None) -> "xarray.Dataset":
+        """The figures over `system`, `set` and any swept settings. The list in [protocol] is the set "".
 
-        rows = pd.DataFrame(self.results["systems"]).rename(columns={"name": "system"})
-        rows["set"] = [row["set"] or "" for row in self.results["systems"]]
-        order = {name: rows[name].unique().tolist() for name in ("system", "set")}
-        names = [*FIGURES, *GROUPED_FIGURES, *LANGUAGE_FIGURES, "dropped"]
-        dataset = rows.set_index(["system", "set"])[names].astype(float).to_xarray().reindex(order)
-        return dataset.assign_attrs(eer_definition=self.results["eer_definition"])
+        Given a `system`, they are its own, over the settings that change it.
+        """
+        from evalframe.sweep.dataset import figures_dataset
+
+        entries = self.results["systems"]
+        if system is not None:
+            _choose("system", system, dict.fromkeys(row["name"] for row in entries))
+            entries = [row for row in entries if row["name"] == system]
+        dataset = figures_dataset(entries, self.results["sweep"]["axes"] if self.results["sweep"] else ())
+        dataset = dataset.assign_attrs(eer_definition=self.results["eer_definition"])
+        return dataset if system is None else dataset.squeeze("system")
 
     def scores(self, system: str, set: str | None = None) -> "xarray.DataArray":
         """Scores in the trial list's order, indexed by `model` and `test`. `unstack()` makes the matrix."""
@@ -120,7 +128,10 @@ class Run:
             return views.vectors_array(_choose("role", role, roles))
 
     def artifacts(self, system: str, set: str | None = None) -> dict[str, Artifact]:
-        stored = _choose("system", system, self.set_entry(set)["systems"])
+        if error := self.figures(system, set).get("error"):
+            raise InputError(f"The point {system} failed: {error}")
+        entry = self.set_entry(set)
+        stored = entry["systems"].get(system) or entry["points"][system]
         return {name: self._artifact(reference) for name, reference in stored.items()}
 
     def stored_scores(self, system: str, set: str | None = None) -> Artifact:
@@ -167,6 +178,7 @@ def open_run(folder: str | Path) -> Run:
             raise InputError(f"{path} has format {found}, and this evalframe reads {RUN_FORMAT}. Upgrade it.")
         for entry in index["results"]["systems"]:
             entry.update(ENTRY_DEFAULTS | entry)
+        index["results"].setdefault("sweep", None)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{folder} holds no finished run: {INDEX_FILE} is missing or damaged.") from error
     return Run(path.parent, _from_format_1(index) if found == 1 else index)

@@ -1,4 +1,4 @@
-"""Checking and running an experiment."""
+"""Running an experiment."""
 
 import logging
 import tempfile
@@ -13,18 +13,17 @@ from evalframe.engine.cluster import Cluster, choose_cluster, connect
 from evalframe.engine.listed import read_lists
 from evalframe.engine.locations import Location
 from evalframe.engine.memory import MemoryEngine
-from evalframe.engine.pipeline import execute, join_all
+from evalframe.engine.pipeline import execute
 from evalframe.engine.scheduler import Direct
 from evalframe.engine.shapes import Engine
 from evalframe.engine.store import open_store
 from evalframe.engine.usage import in_use
 from evalframe.errors import InputError, Problems, counted, suggestion
-from evalframe.experiment import load_experiment
+from evalframe.loading import load_experiment
 from evalframe.outputs import Plots, saved_run, unsaved_run
 from evalframe.plan.inputs import read_by_workers
 from evalframe.plan.jobs import Plan, describe_unusable
 from evalframe.plan.reading import read_plan
-from evalframe.plan.size import JobSize, measure
 from evalframe.results import Run
 from evalframe.run_folder import output_folder
 from evalframe.studies import ExperimentSource, name_of
@@ -34,33 +33,6 @@ log = logging.getLogger("evalframe")
 PLOT_FORMATS = ("png", "svg", "pdf")
 DIRECT_LINES = 1_500_000  # up to here, Dask's threads gain less than loading it costs
 BYTES_PER_LINE = 250  # of memory, with room for a list that has a new id on every line
-
-
-def check(
-    experiment: ExperimentSource,
-    *,
-    protocol: str | Path | None = None,
-    overrides: Mapping[str, Any] | None = None,
-    allow_commands: bool = False,
-) -> JobSize:
-    """The size of the job, or InputError with every problem in its inputs. Computes and keeps nothing."""
-    plan = _plan(experiment, protocol, overrides, allow_commands, Problems())
-    with _passing_engine(plan) as engine:
-        plan = _with_systems(plan, engine, Problems(), allow_commands)
-        plan = _noting_drops(plan.without(plan.unusable)) if plan.unusable else plan
-        systems = measure(plan)
-        outcomes = join_all(engine, plan)
-        sets = [
-            {
-                "set": name,
-                **{f"{side}s": int(present.sum()) for side, present in outcomes[name].present.items()},
-                "trials": outcomes[name].stored.trials,
-                "targets": outcomes[name].stored.targets if outcomes[name].trial_set.labelled else None,
-                "dropped": sum(outcomes[name].stored.left_out.values()),
-            }
-            for name in plan.experiment.trial_sets()
-        ]
-    return JobSize(sets, systems, [*plan.warnings, *(text for one in outcomes.values() for text in one.warnings)])
 
 
 def run(
@@ -86,8 +58,12 @@ def run(
         where = choose_cluster(cluster, workers, memory)
     with problems.caught():
         plots = choose_plots(report, name if title is None else title, plot_formats)
-    plan = _plan(experiment, protocol, overrides, allow_commands, problems)
-    return carry_out(plan, where, out or Path("runs", name), store, plots, progress, allow_commands)
+    plan = read_sets(experiment, protocol, overrides, allow_commands, problems)
+    return carry_out(plan, where, out or default_out(experiment, protocol), store, plots, progress, allow_commands)
+
+
+def default_out(experiment: ExperimentSource, protocol: str | Path | None) -> Path:
+    return Path("runs", name_of(experiment, protocol))
 
 
 def choose_plots(report: bool, title: str, formats: str | Sequence[str]) -> Plots | None:
@@ -131,13 +107,13 @@ def carry_out(
 
         def work() -> Run:
             engine.scheduler.require_files(partial(read_by_workers, plan))
-            planned = _with_systems(plan, engine, Problems(), allow_commands)
+            planned = with_systems(plan, engine, Problems(), allow_commands)
             engine.scheduler.require_files(partial(read_by_workers, planned))
             warn(planned.warnings)
-            executed, outcomes = execute(engine, planned)
+            executed = execute(engine, planned)
             if folder:
-                return saved_run(folder, engine, _noting_drops(executed), outcomes, plots)
-            return replace(unsaved_run(engine, executed, outcomes), temporary_store=temporary)
+                return saved_run(folder, replace(executed, plan=noting_drops(executed.plan)), plots)
+            return replace(unsaved_run(executed), temporary_store=temporary)
 
         finished = engine.repairing(work)
     warn(finished.results["warnings"])
@@ -179,7 +155,7 @@ def _passing_engine(plan: Plan) -> Iterator[Engine]:
         yield engine
 
 
-def _plan(
+def read_sets(
     experiment: ExperimentSource,
     protocol: str | Path | None,
     overrides: Mapping[str, Any] | None,
@@ -191,12 +167,12 @@ def _plan(
         plan = read_plan(load_experiment(experiment, overrides, problems, protocol), problems)
         if problems.found and plan.experiment.trained:
             with _passing_engine(plan) as engine:
-                _with_systems(plan, engine, problems, allow_commands)
+                with_systems(plan, engine, problems, allow_commands)
     problems.raise_if_any()
     return plan
 
 
-def _with_systems(plan: Plan, engine: Engine, problems: Problems, allow_commands: bool) -> Plan:
+def with_systems(plan: Plan, engine: Engine, problems: Problems, allow_commands: bool) -> Plan:
     """The engine reads the trial lists, so that this process never holds one."""
     if not plan.experiment.trained:
         return plan
@@ -205,7 +181,7 @@ def _with_systems(plan: Plan, engine: Engine, problems: Problems, allow_commands
     return with_trained_systems(plan, partial(read_lists, engine), problems, allow_commands)
 
 
-def _noting_drops(plan: Plan) -> Plan:
+def noting_drops(plan: Plan) -> Plan:
     if not plan.unusable:
         return plan
     note = f"Left out {counted(len(plan.unusable), 'unusable utterance')}:{describe_unusable(plan.unusable)}"

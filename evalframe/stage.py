@@ -102,6 +102,15 @@ class Batch:
     number: int = 0
 
 
+@dataclass(frozen=True)
+class Footprint:
+    """For estimates of the room that a job needs: a vector's length, the passes of training, and a state's size."""
+
+    length: int = 512
+    passes: int = 1
+    state_bytes: int = 0
+
+
 class Trained(Stage):
     """A stage that learns by repeated passes over a list: the background, unless it names `train`."""
 
@@ -238,6 +247,10 @@ class Extractor(UtteranceStage):
     def check_frames(self, dimension: int) -> None:
         """Raise ValueError if the settings do not suit frames of this length."""
 
+    def footprint(self, dimension: int) -> Footprint:
+        """On frames of this length."""
+        return Footprint()
+
     def training_bytes(self, dimension: int) -> int:
         """The memory that a worker needs to train on frames of this length, if that is much."""
         return 0
@@ -253,6 +266,19 @@ class Extractor(UtteranceStage):
 
 class Transform(Trained):
     slot = "transforms"
+
+    @property
+    def basis(self) -> Trained | None:
+        """What learns in its place, with only the settings that training depends on, so that others can share it."""
+        return None
+
+    @property
+    def changes_vectors(self) -> bool:
+        return True
+
+    def from_basis(self, state: Arrays) -> Arrays:
+        """Its own state, from that of its `basis`."""
+        return state
 
     @abstractmethod
     def apply(self, state: Arrays, vectors: np.ndarray) -> np.ndarray:

@@ -50,7 +50,7 @@ def command(*arguments, cwd=None):
 
 def figures(results):
     """The results without what may differ between equal runs."""
-    systems = [{key: value for key, value in one.items() if key != "cpu_seconds"} for one in results["systems"]]
+    systems = [{key: value for key, value in one.items() if not key.endswith("_seconds")} for one in results["systems"]]
     return systems, results["hard"]
 
 

@@ -14,7 +14,7 @@ import pytest
 
 import evalframe
 from evalframe import InputError
-from evalframe.experiment import load_experiment
+from evalframe.loading import load_experiment
 from evalframe.stage import REGISTRY
 from tests.protocols import command
 

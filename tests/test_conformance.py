@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from evalframe.conformance import check_system
-from evalframe.experiment import load_experiment
+from evalframe.loading import load_experiment
 from evalframe.models.cosine import Cosine
 from evalframe.stage import REGISTRY, register
 from tests.protocols import command, write_table

@@ -12,10 +12,10 @@ from sklearn.mixture import GaussianMixture
 import evalframe
 from benchmarks.gmm_peers import sklearn_mixture
 from evalframe.errors import InputError
-from evalframe.experiment import load_experiment
 from evalframe.formats.audio import Recording, read
 from evalframe.formats.lists import read_enrolment, read_manifest
 from evalframe.frontend.mfcc import Mfcc
+from evalframe.loading import load_experiment
 from evalframe.models import frame_ratios
 from evalframe.models.background import Background
 from evalframe.models.gmm import Gmm

@@ -16,6 +16,8 @@ from tests.protocols import write_table
 
 
 def trained(stage, batches):
+    if getattr(stage, "basis", None):
+        return stage.from_basis(trained(stage.basis, batches))
     return stage.update({}, reduce(stage.merge, [stage.accumulate({}, batch) for batch in batches]))[0]
 
 

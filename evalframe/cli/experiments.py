@@ -25,6 +25,7 @@ from evalframe.cli.shared import (
 )
 
 Experiment = Annotated[Path, Argument(help="The experiment file (TOML), or a study's name.")]
+Out = Annotated[Path | None, Option(help="Where results go. Default: runs/<the file's name>.")]
 Protocol = Annotated[Path | None, Option(metavar="FILE", help="Take [protocol] and [sets] from this file.")]
 
 
@@ -38,28 +39,31 @@ def demo(out: Annotated[Path, Option(help="Where the corpus and the run go.")] =
 def check(
     experiment: Experiment,
     protocol: Protocol = None,
+    out: Out = None,
+    store: Store = None,
     override: Overrides = None,
     as_json: AsJson = False,
     allow_commands: AllowCommands = False,
     plugin: Plugins = None,
 ) -> None:
-    """Name every problem in an experiment's inputs, and give the size of the job. Computes nothing."""
-    from evalframe.report.tables import records_text
+    """Name every problem in an experiment's inputs, and say what a run would compute and need. Computes nothing."""
+    from evalframe.report.tables import size_text
+    from evalframe.sweep.points import failure_messages
 
     load_plugins(plugin)
-    size = evalframe.check(
-        experiment, protocol=protocol, overrides=parsed_overrides(override), allow_commands=allow_commands
-    )
+    where: dict[str, Any] = {"protocol": protocol, "out": out, "store": store}
+    size = evalframe.check(experiment, overrides=parsed_overrides(override), allow_commands=allow_commands, **where)
     for warning in size.warnings:
         say(f"Warning: {warning}")
-    tables = "\n\n".join(records_text(rows) for rows in (size.sets, size.systems) if rows)
-    print(json.dumps(vars(size), indent=1) if as_json else tables)
+    print(json.dumps(vars(size), indent=1) if as_json else size_text(vars(size)))
+    if size.failing:
+        raise evalframe.InputError(*failure_messages(size.failing, "would fail"))
 
 
 def run(
     experiment: Experiment,
     protocol: Protocol = None,
-    out: Annotated[Path | None, Option(help="Where results go. Default: runs/<the file's name>.")] = None,
+    out: Out = None,
     store: Store = None,
     override: Overrides = None,
     report: Report = True,

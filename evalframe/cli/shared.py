@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
 import evalframe
 
@@ -31,7 +31,7 @@ def say(message: str) -> None:
 
 
 def parsed_overrides(texts: list[str] | None) -> dict[str, Any]:
-    from evalframe.experiment import parse_override
+    from evalframe.overrides import parse_override
 
     return dict(map(parse_override, texts or []))
 
@@ -53,3 +53,6 @@ def show(finished: "evalframe.Run", as_json: bool) -> None:
             dict.fromkeys(re.sub("/.*", "/", name) for name in files), key=lambda name: name != "report.html"
         )
         say(f"Wrote {', '.join(named)} in {finished.folder}")
+    if (sweep := finished.results["sweep"]) and sweep["failed"]:
+        say(f"Error: {len(sweep['failed']):,} of {sweep['points']:,} points failed.")
+        raise Exit(1)

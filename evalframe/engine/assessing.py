@@ -11,7 +11,6 @@ from evalframe.engine.columns import Columns
 from evalframe.engine.measuring import measure
 from evalframe.engine.outcomes import SetOutcome, SystemOutcome
 from evalframe.engine.resampling import Bootstrap, resample
-from evalframe.engine.shapes import Engine
 from evalframe.engine.study import study_hard
 from evalframe.errors import InputError, counted, some
 from evalframe.formats.languages import LanguageKey
@@ -23,22 +22,37 @@ FEW_UNITS = 30
 REVERSED_EER = 0.6
 
 
-def assess(engine: Engine, outcome: SetOutcome) -> None:
-    trial_set, stored = outcome.trial_set, outcome.stored
-    for name, system in outcome.systems.items():
-        if not trial_set.labelled:
-            system.entry |= unmeasured(stored.trials) | dict.fromkeys(GROUPED_FIGURES) | {"conditions": []}
-            continue
-        with engine.working_for(name, named=False):
-            system.measured = measure(engine, system.artifacts["scores"], outcome.trials, stored, trial_set)
-        system.entry |= system.measured["figures"]
-        system.artifacts = system.artifacts | {
-            key: one for key, one in system.measured.items() if isinstance(one, Artifact)
-        }
+def assess(outcome: SetOutcome, name: str) -> None:
+    """One system's figures, and their intervals."""
+    engine, trial_set, stored, system = outcome.engine, outcome.trial_set, outcome.stored, outcome.systems[name]
+    if not trial_set.labelled:
+        system.entry |= unmeasured(stored.trials) | dict.fromkeys(GROUPED_FIGURES) | {"conditions": []}
+        return
+    with engine.working_for(name, named=False):
+        system.measured = measure(engine, system.artifacts["scores"], outcome.trials, stored, trial_set)
+    system.entry |= system.measured["figures"]
+    system.artifacts = system.artifacts | {
+        key: one for key, one in system.measured.items() if isinstance(one, Artifact)
+    }
+    if trial_set.protocol.ci:
+        _add_intervals(outcome, name, system)
+
+
+def compare_systems(outcome: SetOutcome) -> None:
+    """What concerns a set's systems together. Of a sweep, only the chosen points take part."""
+    trial_set = outcome.trial_set
+    for name, system in outcome.systems.items() if trial_set.labelled else ():
         outcome.warnings += _warnings(name, system, trial_set)
     outcome.hard = study_hard(outcome)
     if trial_set.labelled and trial_set.protocol.ci:
-        _add_intervals(engine, outcome)
+        units, about = outcome.units
+        if units.count < FEW_UNITS:
+            few = counted(units.count, about["unit"])
+            outcome.warnings.append(f"{trial_set.title} has only {few}, so its intervals are rough.")
+        for pair in combinations(outcome.systems, 2):
+            systems = [outcome.systems[name] for name in pair]
+            compared = compare([one.entry for one in systems], [one.draws for one in systems])
+            outcome.comparisons.append({"set": trial_set.name, "systems": list(pair)} | compared)
 
 
 def _warnings(name: str, system: SystemOutcome, trial_set: TrialSet) -> Iterator[str]:
@@ -76,23 +90,17 @@ def _language_warnings(entry: dict[str, Any], trial_set: TrialSet) -> Iterator[s
         yield f"{trial_set.title} has no open-set Cavg, which needs tests in a language that has no model."
 
 
-def _add_intervals(engine: Engine, outcome: SetOutcome) -> None:
-    trial_set, (units, about), draws = outcome.trial_set, outcome.units, {}
+def _add_intervals(outcome: SetOutcome, name: str, system: SystemOutcome) -> None:
+    trial_set, (units, about) = outcome.trial_set, outcome.units
     protocol, noun = trial_set.protocol, about["unit"]
     if units.count < 2:
         raise InputError(f"{trial_set.title} names one {noun} or none, so there is nothing to resample for intervals.")
-    if units.count < FEW_UNITS:
-        outcome.warnings.append(f"{trial_set.title} has only {counted(units.count, noun)}, so its intervals are rough.")
     bootstrap = Bootstrap(units, protocol.draws, protocol.seed, protocol.eer)
-    for name, system in outcome.systems.items():
-        whole = next(trial_set.breakdown.conditions(outcome.stored.cells, system.measured["counts"], np.empty(0)))
-        columns = Columns(system.artifacts["scores"], outcome.trials.pairs, outcome.stored.labels)
-        with engine.working_for(name):
-            draws[name] = resample(engine, columns, bootstrap, whole, system.measured["corners"])
-        intervals = {
-            figure: corrected_interval(draws[name][figure], system.entry[figure], units.count) for figure in RESAMPLED
-        }
-        system.entry["ci"] = about | {"draws": protocol.draws, "level": LEVEL} | intervals
-    for pair in combinations(outcome.systems, 2):
-        compared = compare([outcome.systems[name].entry for name in pair], [draws[name] for name in pair])
-        outcome.comparisons.append({"set": trial_set.name, "systems": list(pair)} | compared)
+    whole = next(trial_set.breakdown.conditions(outcome.stored.cells, system.measured["counts"], np.empty(0)))
+    columns = Columns(system.artifacts["scores"], outcome.trials.pairs, outcome.stored.labels)
+    with outcome.engine.working_for(name):
+        system.draws = resample(outcome.engine, columns, bootstrap, whole, system.measured["corners"])
+    intervals = {
+        figure: corrected_interval(system.draws[figure], system.entry[figure], units.count) for figure in RESAMPLED
+    }
+    system.entry["ci"] = about | {"draws": protocol.draws, "level": LEVEL} | intervals

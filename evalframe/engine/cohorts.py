@@ -17,6 +17,8 @@ from evalframe.errors import InputError, some_of
 from evalframe.scores.contrasts import t_normalized
 from evalframe.scores.normalization import Moments, Statistics, ZNorm
 
+SIZES = {"mean": 8, "deviation": 8}
+
 
 def statistics_at(statistics: Artifact, rows: Any) -> Statistics:
     arrays = statistics.shared()
@@ -29,7 +31,7 @@ def model_statistics(
     """Over the scorer's tests: the `highest` scores, or all but those of the `skipped` (model, test) pairs."""
     grid = Grid("model", len(names), min(TILE, len(names)))
     blocks = [partial(_per_model, scorer, rows.start, names[rows], highest, skipped) for rows in grid.slices()]
-    return engine.map(Recipe("z-statistics", [scorer, highest, skipped], grid, blocks, {"model": names}))[0]
+    return engine.map(Recipe("z-statistics", [scorer, highest, skipped], grid, blocks, {"model": names}, SIZES))[0]
 
 
 def _per_model(
@@ -55,7 +57,7 @@ def test_statistics(
     """Over the scorer's models, whose scores `per_model` standardizes first."""
     grid = Grid("test", len(names), min(TILE, len(names)))
     blocks = [partial(_per_test, scorer, rows.start, names[rows], highest, per_model) for rows in grid.slices()]
-    return engine.map(Recipe("t-statistics", [scorer, highest, per_model], grid, blocks, {"test": names}))[0]
+    return engine.map(Recipe("t-statistics", [scorer, highest, per_model], grid, blocks, {"test": names}, SIZES))[0]
 
 
 def _per_test(

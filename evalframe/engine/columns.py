@@ -58,7 +58,8 @@ def score_column(
     if isinstance(trials, MatrixTrials) and not trials.keeps_scores:
         return Computed(kind, fingerprint([kind, inputs, trials.pairs]), trials.grid, {"score": (dtype, scores)})
     blocks = [partial(_block, scores, block) for block in range(trials.pairs.block_count)]
-    return engine.map(Recipe(kind, [inputs, trials.pairs], trials.grid, blocks))[0]
+    sizes = {"score": np.dtype(dtype).itemsize}
+    return engine.map(Recipe(kind, [inputs, trials.pairs], trials.grid, blocks, row_bytes=sizes))[0]
 
 
 def _block(scores: Callable[[int], np.ndarray], block: int) -> Block:

@@ -21,6 +21,7 @@ from evalframe.stage import CLASS, Model, Targets
 
 FEWEST_VECTORS_PER_BLOCK = 256  # each block takes a pass over the background
 GRAM_TILE_ROWS = 1024
+TOKEN_MODEL_BYTES = 1 << 20  # a guess, for a forecast
 MAX_GRAM_ROWS = 12_000  # 576 MB in every worker; past this, solutions are checked without a Gram matrix
 
 
@@ -45,7 +46,7 @@ def _no_background(model: Model) -> np.ndarray:
 def prepare_background(engine: Engine, model: Model, vectors: Artifact) -> StoredBackground:
     with_gram = model.needs_gram and vectors.rows <= MAX_GRAM_ROWS
     needed = vectors.rows * (vectors.row_bytes("vectors") + with_gram * 4 * vectors.rows)
-    if needed > 0.7 * engine.scheduler.worker_memory:
+    if needed > 0.7 * engine.memory_for(needed):
         raise InputError(
             f"The background takes {needed / 1e9:.2f} GB, which must fit in 70% of a worker's "
             f"{engine.scheduler.worker_memory / 1e9:.2f} GB. Give workers more memory, or shorten the list."
@@ -53,7 +54,9 @@ def prepare_background(engine: Engine, model: Model, vectors: Artifact) -> Store
     if not with_gram:
         return StoredBackground(vectors)
     blocks = [partial(_gram_tile, vectors, *tile) for tile in _gram_tiles(vectors.rows)]
-    return StoredBackground(vectors, *engine.map(Recipe("gram", [vectors], Grid("tile", len(blocks)), blocks)))
+    sizes = {"products": 4 * Grid.even("utt", vectors.rows, GRAM_TILE_ROWS).block_rows ** 2}
+    recipe = Recipe("gram", [vectors], Grid("tile", len(blocks)), blocks, row_bytes=sizes)
+    return StoredBackground(vectors, *engine.map(recipe))
 
 
 def _gram_tiles(rows: int) -> list[tuple[slice, slice]]:
@@ -120,7 +123,8 @@ def enroll(
         members_of_block = names[some], own, counts[some], left_out, shared
         blocks.append(partial(_enroll_block, model, vectors, background, *members_of_block))
     inputs = [model, vectors, background, rows, counts, excluded, in_background]
-    return engine.map(Recipe("models", inputs, grid, blocks, {"model": names}))[0]
+    sizes = {"weights": vectors.row_bytes("vectors") if isinstance(vectors, Artifact) else TOKEN_MODEL_BYTES, "bias": 4}
+    return engine.map(Recipe("models", inputs, grid, blocks, {"model": names}, sizes))[0]
 
 
 def _enroll_block(

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from evalframe.engine.artifact import Artifact, grouped
-from evalframe.engine.frames import frames_block, stored_frames
+from evalframe.engine.frames import frame_sizes, frames_block, stored_frames
 from evalframe.engine.pools import Pools, Selected, Stored, check_vectors, classes_of, shuffled_order, unusable_in
 from evalframe.engine.shapes import Engine, Recipe, working_state
 from evalframe.engine.store import Block, Grid
@@ -19,7 +19,7 @@ from evalframe.engine.streams import in_parallel
 from evalframe.errors import InputError, UnusableUtterance
 from evalframe.experiment import System
 from evalframe.plan.jobs import describe_unusable, learnt_from
-from evalframe.stage import Arrays, Batch, Extractor, FrameMap, Tokenizer, TokenModel, UtteranceStage
+from evalframe.stage import Arrays, Batch, Extractor, Footprint, FrameMap, Tokenizer, TokenModel, UtteranceStage
 from evalframe.vectors.file import VectorFiles
 
 BATCH_BYTES = 8 << 20
@@ -48,7 +48,7 @@ def extract(
     if isinstance(extractor, VectorFiles):
         return Extracted({}, pools.loaded["vectors"], None)
     size = extractor.training_bytes(features.dimension) if extractor and features else 0
-    if extractor and size > (memory := engine.scheduler.worker_memory):
+    if extractor and size > (memory := engine.memory_for(size)):
         raise InputError(
             f"Training '{extractor.kind}' at this size takes {size / 1e9:.1f} GB, and a worker has "
             f"{memory / 1e9:.1f} GB. Give workers more memory, or choose a smaller size."
@@ -69,8 +69,9 @@ def extract(
         return Extracted(frames, {}, _train(engine, pools, system.model, frames, lists.get("model.train"), None))
     vectors, state = frames, None
     for stage in extractor.chain:
-        state = _train(engine, pools, stage, vectors, lists.get("vectors.train"), state)
-        vectors = _apply(engine, pools, stage, state, vectors, wanted)
+        footprint = stage.footprint(features.dimension if features else 0)
+        state = _train(engine, pools, stage, vectors, lists.get("vectors.train"), state, footprint)
+        vectors = _apply(engine, pools, stage, state, vectors, wanted, footprint)
     return Extracted(frames, vectors, state)
 
 
@@ -81,6 +82,7 @@ def _train(
     stored: Stored,
     training: pl.DataFrame | None,
     state: Artifact | None,
+    footprint: Footprint | None = None,
 ) -> Artifact:
     if training is None or not stage.learns:
         return state or engine.given(stage)
@@ -94,7 +96,7 @@ def _train(
         partial(_batch, selected[rows], None if classes is None else classes[rows])
         for _, rows in grouped((np.cumsum(sizes) - sizes) // -(-total // count))
     ]
-    return engine.fit(stage, [selected, classes], batches, state)
+    return engine.fit(stage, [selected, classes], batches, state, footprint)
 
 
 def _holds_vectors(pool: Artifact) -> bool:
@@ -131,13 +133,15 @@ def _apply(
     state: Artifact,
     stored: Stored,
     wanted: Mapping[int, np.ndarray],
+    footprint: Footprint | None = None,
 ) -> Stored:
     make = partial(_extract, stage, state) if isinstance(stage, Extractor) else partial(_map_frames, stage, state)
     recipes = []
     for at, pool in stored.items():
         grid, utts = Grid("utt", pool.rows, pool.block_rows), pools.utts[at]
         blocks = [partial(make, pool, block, utts[rows], wanted[at][rows]) for block, rows in enumerate(grid.slices())]
-        recipes.append(Recipe(stage.kind, [stage, state, pool, wanted[at]], grid, blocks, {"utt": utts}))
+        sizes = {"vectors": 4 * footprint.length, "usable": 1} if footprint else frame_sizes(pool)
+        recipes.append(Recipe(stage.kind, [stage, state, pool, wanted[at]], grid, blocks, {"utt": utts}, sizes))
     return dict(zip(stored, engine.map(*recipes), strict=True))
 
 

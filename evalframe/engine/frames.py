@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from math import prod
 
 import numpy as np
 
@@ -17,6 +18,14 @@ def frames_block(
     dtype = np.int64 if of_tokens else np.float32
     joined = np.concatenate(list(frames.values()) or [np.empty((0, 0), dtype)], dtype=dtype)
     return Block({"frame_count": counts}, {"frames": joined}, unusable)
+
+
+def frame_sizes(like: Artifact | int) -> dict[str, int]:
+    """A recipe's `row_bytes`, for frames of so many bytes an utterance, or about as many as those of a pool."""
+    if isinstance(like, Artifact):
+        values = max(prod(block["arrays"]["frames"]["shape"]) for block in like.manifest["blocks"])
+        like = 4 * values // like.block_rows
+    return {"frames": like, "frame_count": 8}
 
 
 def stored_frames(pool: Artifact, block: int, shared: bool = False) -> list[np.ndarray]:

@@ -22,15 +22,8 @@ def fused(
     assert isinstance(fusion, Logistic)
     teacher = outcome if fusion.on is None else outcomes[fusion.on]
     if fusion.folds:
-        about = outcome.units[1]
-        settings["unit"] = about["unit"]
-        if about["models_without_speaker"] or about["tests_without_speaker"]:
-            sides = ("test",) if outcome.trial_set.of_languages else ("model", "test")
-            nameless = " and ".join(counted(about[f"{side}s_without_speaker"], side) for side in sides)
-            outcome.warnings.append(
-                f"{outcome.trial_set.title} has {nameless} of no known speaker, so the folds of {name} keep "
-                f"{sides[0]}s apart, but may share speakers. Give the speakers with --meta."
-            )
+        settings["unit"] = outcome.units[1]["unit"]
+        outcome.warn_of_nameless(name)
     elif teacher is outcome:
         entry["trained_on_trials"] = outcome.stored.trials
     else:

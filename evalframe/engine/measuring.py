@@ -37,23 +37,31 @@ def measure(engine: Engine, scores: Artifact, trials: StoredTrials, stored: Stor
 
 
 def measure_part(
-    engine: Engine, columns: Columns, trials: StoredTrials, stored: StoredSet, breakdown: Breakdown
+    engine: Engine,
+    columns: Columns,
+    trials: StoredTrials,
+    stored: StoredSet,
+    breakdown: Breakdown,
+    rows: Rows | None = None,
 ) -> Facts:
-    """The figures of some of a set's trials, of which `stored` has the number."""
+    """The figures of some of a set's trials, of which `stored` has the number. With their `rows`, Cavg too."""
 
     def work() -> Facts:
-        found = rank_list(engine, columns, trials, stored, breakdown)
-        return figures_of(found.conditions[0], found.summaries, found.sums, breakdown.wanted)
+        return _entries(engine, columns, rank_list(engine, columns, trials, stored, breakdown), breakdown, rows)[0]
 
-    return engine.remembered("hard-figures", [VERSION, columns, breakdown], work)
+    return engine.remembered("part-figures", [VERSION, columns, breakdown, bool(rows)], work)
+
+
+def _entries(engine: Engine, columns: Columns, found: Findings, breakdown: Breakdown, rows: Rows | None) -> list[Facts]:
+    entries = [figures_of(condition, found.summaries, found.sums, breakdown.wanted) for condition in found.conditions]
+    if rows and (form := breakdown.cost.cavg):
+        return list(map(or_, entries, count_languages(engine, rows, columns.scores, found.conditions, form)))
+    return entries
 
 
 def _facts(engine: Engine, columns: Columns, found: Findings, trial_set: TrialSet, rows: Rows | None) -> Facts:
     conditions, summaries, wanted = found.conditions, found.summaries, trial_set.breakdown.wanted
-    entries = [figures_of(condition, summaries, found.sums, wanted) for condition in conditions]
-    if rows and (form := trial_set.breakdown.cost.cavg):
-        entries = list(map(or_, entries, count_languages(engine, rows, columns.scores, conditions, form)))
-    whole, *parts = entries
+    whole, *parts = _entries(engine, columns, found, trial_set.breakdown, rows)
     whole["conditions"] = [
         dict(condition.heading) | figures for condition, figures in zip(conditions[1:], parts, strict=True)
     ]

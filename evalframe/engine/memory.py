@@ -45,14 +45,14 @@ class InMemory(Artifact):
         return pl.Series(self.recipe.ids[name])
 
 
-class _Silence:
+class Silence:
     def begin(self, label: str, tasks: int, minor: bool = False) -> Callable[[], None]:
         return lambda: None
 
 
 class MemoryEngine(Engine):
     def __init__(self, scheduler: Scheduler) -> None:
-        super().__init__(Path(), scheduler, _Silence())
+        super().__init__(Path(), scheduler, Silence())
         self._stages = 0
 
     def map(self, *recipes: Recipe, here: bool = False) -> list[Artifact]:

@@ -15,6 +15,7 @@ from evalframe.engine.rows import Rows, contrasted
 from evalframe.engine.shapes import Engine, Facts
 from evalframe.engine.trials import StoredSet, StoredTrials
 from evalframe.engine.views import Tables
+from evalframe.errors import counted
 from evalframe.formats.declarations import TARGET
 from evalframe.metrics.intervals import Units
 from evalframe.plan.full import SIDES
@@ -36,6 +37,7 @@ class SystemOutcome:
     entry: dict[str, Any]
     measured: Facts = field(default_factory=dict)
     likelihoods: Artifact | None = None
+    draws: Facts = field(default_factory=dict)  # of the bootstrap
 
 
 @dataclass
@@ -57,6 +59,7 @@ class SetOutcome:
     trials: StoredTrials
     stored: StoredSet
     systems: dict[str, SystemOutcome] = field(default_factory=dict)
+    points: dict[str, SystemOutcome] = field(default_factory=dict)  # by their labels, once the best are chosen
     compared: list[str] = field(default_factory=list)  # the systems that are no fusions
     learned: dict[str, Any] = field(default_factory=dict)  # by the fusions that learn on this set
     hard: HardOutcome | None = None
@@ -109,6 +112,16 @@ class SetOutcome:
         if self.trial_set.of_languages:
             return units_of_tests(self.ids, self.speakers["test"], self.present)
         return speaker_units(self.speakers, self.present)
+
+    def warn_of_nameless(self, whose_folds: str) -> None:
+        about = self.units[1]
+        if about["models_without_speaker"] or about["tests_without_speaker"]:
+            sides = ("test",) if self.trial_set.of_languages else ("model", "test")
+            nameless = " and ".join(counted(about[f"{side}s_without_speaker"], side) for side in sides)
+            self.warnings.append(
+                f"{self.trial_set.title} has {nameless} of no known speaker, so the folds of {whose_folds} keep "
+                f"{sides[0]}s apart, but may share speakers. Give the speakers with --meta."
+            )
 
     def partners(self) -> Arrays:
         """For each model a test, and for each test a model, with which it has a target trial; or -1."""

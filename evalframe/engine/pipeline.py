@@ -1,25 +1,53 @@
 """A run as a sequence of graphs: from a plan to every system's stored scores and figures."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import polars as pl
 
-from evalframe.engine.assessing import assess
+from evalframe.engine.assessing import assess, compare_systems
 from evalframe.engine.fusions import fused
 from evalframe.engine.matrix import store_matrix
 from evalframe.engine.outcomes import SetOutcome, SystemOutcome
+from evalframe.engine.points import alone, for_each
 from evalframe.engine.rows import whole_tests
 from evalframe.engine.score_files import join_scores, scored_trials, without_unscored
-from evalframe.engine.shapes import Engine
+from evalframe.engine.selection import Selection
+from evalframe.engine.shapes import Engine, Facts
 from evalframe.engine.trials import StoredTrials, store_trials
 from evalframe.errors import InputError, Problems, counted
 from evalframe.plan.full import FullSet
 from evalframe.plan.jobs import Group, Plan
+from evalframe.sweep.points import MEMBER_FAULT
+
+Outcomes = dict[str | None, SetOutcome]
 
 
-def execute(engine: Engine, plan: Plan) -> tuple[Plan, list[SetOutcome]]:
-    """The plan as it ran, without whatever was dropped, and each set's outcome in the experiment's order."""
+@dataclass(frozen=True)
+class Executed:
+    """The plan as it ran, without whatever was dropped; the sets in the experiment's order; and a sweep's choices."""
+
+    engine: Engine
+    plan: Plan
+    outcomes: list[SetOutcome]
+    choices: list[Facts]
+
+
+def execute(engine: Engine, plan: Plan) -> Executed:
+    plan, outcomes, selection = score_all(engine, plan)
+    fuse_all(engine, plan, outcomes, fused)
+    for outcome in outcomes.values():
+        for_each(engine, plan, list(outcome.systems), partial(assess, outcome))
+    choices = selection.choose() if selection else []
+    for outcome in outcomes.values():
+        compare_systems(outcome)
+    return Executed(engine, plan, [outcomes[name] for name in plan.experiment.trial_sets()], choices)
+
+
+def score_all(engine: Engine, plan: Plan) -> tuple[Plan, Outcomes, Selection | None]:
+    """The plan without whatever was dropped, each set with its systems' scores, and what chooses among points."""
     experiment = plan.experiment
     if experiment.trained:
         from evalframe.engine import training  # score files need none of its libraries
@@ -28,30 +56,38 @@ def execute(engine: Engine, plan: Plan) -> tuple[Plan, list[SetOutcome]]:
             join_all(engine, plan.without(plan.unusable) if plan.unusable else plan)
         plan, tables = training.extract_vectors(engine, plan)
     outcomes = join_all(engine, plan)
-    for number, group in enumerate(plan.groups):
-        own = [outcomes[trial_set.name] for trial_set in group.sets]
-        for job in group.jobs:
-            artifacts = training.score_system(engine, group, job, tables[number], own[0].trials)
+    selection = Selection(plan, outcomes) if experiment.sweep.points else None
+
+    def score(name: str) -> None:
+        for group, of_group in zip(plan.groups, tables, strict=True):
+            own, job = [outcomes[trial_set.name] for trial_set in group.sets], group.job(name)
+            artifacts = training.score_system(engine, group, job, of_group, own[0].trials)
             for outcome in own:
-                outcome.systems[job.name] = SystemOutcome(artifacts, {"settings": job.system.describe()})
+                outcome.systems[name] = SystemOutcome(artifacts, {"settings": job.system.describe()})
+
+    for_each(engine, plan, list(experiment.trained), score, by_vectors=True)
+    alive = [entry for entry in experiment.systems if entry not in plan.failures]
     for outcome in outcomes.values():
-        outcome.compared = [name for entry in experiment.systems for name in outcome.trial_set.systems_of(entry)]
+        outcome.compared = [name for entry in alive for name in outcome.trial_set.systems_of(entry)]
         outcome.systems = {name: outcome.systems[name] for name in outcome.compared}
         for name in filter(partial(plan.gives_likelihoods, outcome.trial_set), outcome.compared):
-            with engine.working_for(name):
+            with alone(plan, name), engine.working_for(name):
                 outcome.systems[name] = outcome.as_ratios(outcome.systems[name])
-    for name, fusion in experiment.fusions.items():
-        with engine.working_for(name):
+    return plan, outcomes, selection
+
+
+def fuse_all(engine: Engine, plan: Plan, outcomes: Outcomes, fuse: Callable[..., SystemOutcome]) -> None:
+    for name, fusion in plan.experiment.fusions.items():
+        with alone(plan, name), engine.working_for(name):
+            if any(member in plan.failures for member in fusion.systems):
+                raise InputError(MEMBER_FAULT)
             for outcome in outcomes.values():
-                outcome.systems[name] = fused(engine, name, fusion, outcome, outcomes)
-    for outcome in outcomes.values():
-        assess(engine, outcome)
-    return plan, [outcomes[name] for name in experiment.trial_sets()]
+                outcome.systems[name] = fuse(engine, name, fusion, outcome, outcomes)
 
 
-def join_all(engine: Engine, plan: Plan) -> dict[str | None, SetOutcome]:
+def join_all(engine: Engine, plan: Plan) -> Outcomes:
     """Every set's trials with its score files joined to them, or InputError with the faults of all."""
-    outcomes: dict[str | None, SetOutcome] = {}
+    outcomes: Outcomes = {}
     problems = Problems()
     for group in plan.groups:
         with problems.caught():
@@ -69,7 +105,7 @@ def join_all(engine: Engine, plan: Plan) -> dict[str | None, SetOutcome]:
     return outcomes
 
 
-def _join_group(engine: Engine, group: Group, may_drop: bool, problems: Problems) -> dict[str | None, SetOutcome]:
+def _join_group(engine: Engine, group: Group, may_drop: bool, problems: Problems) -> Outcomes:
     trials: StoredTrials
     if full := [one for one in group.sets if isinstance(one, FullSet)]:
         trials = store_matrix(engine, full, group.jobs)

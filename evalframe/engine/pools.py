@@ -14,7 +14,7 @@ import polars as pl
 import scipy.linalg  # noqa: F401 (loads SciPy's BLAS before any task, so that the thread limit reaches it)
 
 from evalframe.engine.artifact import Artifact, grouped
-from evalframe.engine.frames import LazyFrames, frames_block
+from evalframe.engine.frames import LazyFrames, frame_sizes, frames_block
 from evalframe.engine.shapes import Engine, Recipe
 from evalframe.engine.store import Block, Grid
 from evalframe.errors import UnusableUtterance
@@ -30,6 +30,7 @@ BLOCK_SECONDS_AT_MOST = 4 * 3600
 BLOCK_BYTES = 16 << 20
 SECONDS_OF_A_CALL = 300  # assumed of a command's audio, whose length is unknown until it runs
 BLOCK_ROWS = 4096
+FRAMES_PER_SECOND = 100  # for estimates, as if all were speech
 TOKEN_BYTES_PER_LETTER = 8
 
 Stored = Mapping[int, Artifact]  # by the pool's number
@@ -110,16 +111,17 @@ def _loading(stage: Stage, source: Source, utts: pl.Series) -> Recipe:
         grid = vector_grid(len(utts), 4 * source.dimension)
         readers = zip(grid.slices(), source.readers(utts, grid.slices()), strict=True)
         blocks = [partial(_read_archive, utts[rows], reader) for rows, reader in readers]
-        return Recipe("archive", identity, grid, blocks, {"utt": utts})
+        return Recipe("archive", identity, grid, blocks, {"utt": utts}, {"vectors": 4 * source.dimension})
     if isinstance(stage, Transcripts):
-        grid = vector_grid(len(utts), TOKEN_BYTES_PER_LETTER * int(identity.str.len_bytes().mean() + 1))
+        grid = vector_grid(len(utts), size := TOKEN_BYTES_PER_LETTER * int(identity.str.len_bytes().mean() + 1))
         blocks = [partial(_read_tokens, stage, identity[rows].to_list()) for rows in grid.slices()]
-        return Recipe("tokens", [stage, identity], grid, blocks, {"utt": utts})
+        return Recipe("tokens", [stage, identity], grid, blocks, {"utt": utts}, frame_sizes(size))
     assert isinstance(source, AudioSource) and isinstance(stage, FrontEnd)
     recordings, probes = zip(*(source.found[utt] for utt in utts), strict=True)
-    grid = _audio_grid(np.array([probe.seconds or SECONDS_OF_A_CALL for probe in probes]))
+    grid = _audio_grid(seconds := np.array([probe.seconds or SECONDS_OF_A_CALL for probe in probes]))
     blocks = [partial(_features, stage, utts[rows].to_list(), recordings[rows]) for rows in grid.slices()]
-    return Recipe(stage.slot, [stage, identity], grid, blocks, {"utt": utts})
+    sizes = frame_sizes(int(4 * stage.dimension * FRAMES_PER_SECOND * seconds.mean()))
+    return Recipe(stage.slot, [stage, identity], grid, blocks, {"utt": utts}, sizes)
 
 
 def unusable_in(artifacts: Iterable[Artifact]) -> dict[str, str]:

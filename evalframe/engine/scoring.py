@@ -70,9 +70,8 @@ def prepared(engine: Engine, model: Model, background: StoredBackground, tests: 
     if type(model).prepare is Model.prepare:
         return tests
     blocks = [partial(_prepared_block, model, background, tests, block) for block in range(tests.block_count)]
-    return engine.map(
-        Recipe("prepared", [model, background, tests], Grid("utt", tests.rows, tests.block_rows), blocks)
-    )[0]
+    grid, sizes = Grid("utt", tests.rows, tests.block_rows), {"vectors": tests.row_bytes("vectors")}
+    return engine.map(Recipe("prepared", [model, background, tests], grid, blocks, row_bytes=sizes))[0]
 
 
 def _prepared_block(model: Model, background: StoredBackground, tests: Artifact, block: int) -> Block:

@@ -6,11 +6,12 @@ that the store lacks. Work that regroups trials takes several passes, and only i
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from threading import RLock, local
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
@@ -26,7 +27,7 @@ from evalframe.engine.scratch import Held, Scratch, scratch_folder
 from evalframe.engine.store import Block, Grid
 from evalframe.engine.usage import Usage
 from evalframe.errors import InputError
-from evalframe.stage import Arrays, Batch, Trained
+from evalframe.stage import Arrays, Batch, Footprint, Trained
 
 MAX_REPAIRS = 3
 MAX_PASSES = 10_000
@@ -55,33 +56,56 @@ class Progress(Protocol):
 
 @dataclass(frozen=True)
 class Recipe:
-    """An artifact to make. `inputs` must cover all that its blocks depend on: their hash is its key."""
+    """An artifact to make. `inputs` must cover all that its blocks depend on: their hash is its key.
+
+    `row_bytes` estimates each array's size for an item. A forecast goes by that, and makes only what has none.
+    """
 
     kind: str
     inputs: Any
     grid: Grid = field(default_factory=Grid)
     blocks: Sequence[Callable[[], Block]] = ()
     ids: Ids = field(default_factory=dict)
+    row_bytes: Mapping[str, int] | None = None
+
+
+class _Booking(local):
+    """The system that a thread works for, and the processor time that its tasks took elsewhere."""
+
+    owner = ""
+    seconds_elsewhere = 0.0
 
 
 class Engine:
-    """Work is booked to `owner`, the system that it is done for."""
+    """Several threads may use it at once. Those that want one artifact wait for the first to make it."""
 
     def __init__(self, root: Location, scheduler: Scheduler, progress: Progress, usage: Usage | None = None) -> None:
         self.root = root
         self.usage = usage or Usage()
         self.scheduler = scheduler
-        self.owner = ""
+        self.memory_needed = 0
+        self._booking = _Booking()
+        self._locks: dict[Location, RLock] = {}
         self._progress = progress
         self._finished: dict[Location, Artifact] = {}
         self._computed: set[Location] = set()
-        self._seconds_elsewhere = 0.0
         self._used: dict[str, dict[Location, str]] = {}
 
     def map(self, *recipes: Recipe, here: bool = False) -> list[Artifact]:
         """Make artifacts block by block, in one graph; or `here`, if this process holds their data."""
         folders = [self._folder(recipe) for recipe in recipes]
-        unfinished = {at: recipe for at, recipe in zip(folders, recipes, strict=True) if not self._find(at)}
+        with self._holding(*folders):
+            self._make({at: recipe for at, recipe in zip(folders, recipes, strict=True) if not self._find(at)}, here)
+        return [self._finished[folder] for folder in folders]
+
+    @contextmanager
+    def _holding(self, *folders: Location) -> Iterator[None]:
+        with ExitStack() as stack:
+            for folder in sorted(folders, key=str):
+                stack.enter_context(self._locks.setdefault(folder, RLock()))
+            yield
+
+    def _make(self, unfinished: dict[Location, Recipe], here: bool) -> None:
         calls = [
             partial(_make_block, folder, index, recipe.grid, recipe.blocks[index])
             for folder, recipe in unfinished.items()
@@ -91,11 +115,10 @@ class Engine:
             for call in calls:
                 call()
         elif calls:
-            tasks = [Task(recipes[0].kind, call) for call in calls]
-            self.scheduler.run(tasks, self._begin(recipes[0].kind, len(tasks)))
+            kind = next(iter(unfinished.values())).kind
+            self.scheduler.run([Task(kind, call) for call in calls], self._begin(kind, len(calls)))
         for folder, recipe in unfinished.items():
             self._finish(folder, recipe)
-        return [self._finished[folder] for folder in folders]
 
     def reduce(
         self,
@@ -119,10 +142,11 @@ class Engine:
     def _one_block(self, recipe: Recipe, write: Callable[[Location], None]) -> Artifact:
         """An artifact of one block, which `write` makes in its folder unless the store has it."""
         folder = self._folder(recipe)
-        if not self._find(folder):
-            if store.missing_blocks(folder, 1):
-                write(folder)
-            self._finish(folder, recipe)
+        with self._holding(folder):
+            if not self._find(folder):
+                if store.missing_blocks(folder, 1):
+                    write(folder)
+                self._finish(folder, recipe)
         return self._finished[folder]
 
     def each(self, label: str, calls: Sequence[Callable[[], Value]]) -> list[Value]:
@@ -139,8 +163,13 @@ class Engine:
         if len(tasks) == 1:
             return [tasks[0].function()[0]]
         timed = self.scheduler.run(tasks, self._begin(label, len(tasks), minor=True), wanted) if tasks else []
-        self._seconds_elsewhere += sum(seconds for _, seconds in timed)
+        self._booking.seconds_elsewhere += sum(seconds for _, seconds in timed)
         return [value for value, _ in timed]
+
+    def memory_for(self, needed: int) -> int:
+        """A worker's memory, of which a stage is about to take so many bytes."""
+        self.memory_needed = max(self.memory_needed, needed)
+        return self.scheduler.worker_memory
 
     def scratch(self) -> AbstractContextManager[Scratch]:
         return scratch_folder(self.root)
@@ -157,25 +186,30 @@ class Engine:
         """What `work` returns in this process, or returned before: arrays, artifacts and JSON values by name."""
 
         def write(folder: Location) -> None:
-            before = self._seconds_elsewhere
+            before = self._booking.seconds_elsewhere
             facts, seconds = _timed(work)
-            store.write_block(folder, 0, Grid(), _as_block(facts), seconds + self._seconds_elsewhere - before)
+            store.write_block(folder, 0, Grid(), _as_block(facts), seconds + self._booking.seconds_elsewhere - before)
 
         arrays = self._one_block(Recipe(kind, inputs), write).arrays()
         plain, references = json.loads(arrays.pop(FACTS).tobytes())
         for name, artifact_folder in references.items():
-            self._used[self.owner][self.root / artifact_folder] = artifact_folder.rpartition("-")[0]
+            self._used[self._booking.owner][self.root / artifact_folder] = artifact_folder.rpartition("-")[0]
             if not self._find(self.root / artifact_folder):
                 work()  # its results are named by their content, so it makes the same ones again
             plain[name] = self._finished[self.root / artifact_folder]
         return plain | arrays
 
     def fit(
-        self, stage: Fitted, inputs: Any, batches: Sequence[Callable[[], Batch]], state: Artifact | None = None
+        self,
+        stage: Fitted,
+        inputs: Any,
+        batches: Sequence[Callable[[], Batch]],
+        state: Artifact | None = None,
+        footprint: Footprint | None = None,
     ) -> Artifact:
         """Train a stage, from its own start or from an earlier stage's `state`, and return its last state.
 
-        Every pass is an artifact, and so a checkpoint.
+        Every pass is an artifact, and so a checkpoint. The `footprint` serves a forecast.
         """
         for number in range(MAX_PASSES):
             visited = stage.batches_in_pass(number, len(batches)) if isinstance(stage, Trained) else range(len(batches))
@@ -194,14 +228,14 @@ class Engine:
     @contextmanager
     def working_for(self, system: str, named: bool = True, part: str | None = None) -> Iterator[None]:
         """Book work to a system, which is `named` in any error."""
-        self.owner = system
+        self._booking.owner = system
         try:
             yield
         except InputError as error:
             prefix = f"System {system}{f', part {part}' if part else ''}: " * named
             raise InputError(*(prefix + problem for problem in error.problems)) from error
         finally:
-            self.owner = ""
+            self._booking.owner = ""
 
     def repairing(self, work: Callable[[], Value]) -> Value:
         """Do `work`, and again whenever it meets damage. All that is intact is reused."""
@@ -231,7 +265,7 @@ class Engine:
 
     def _folder(self, recipe: Recipe) -> Location:
         folder = self.root / f"{recipe.kind}-{store.fingerprint([recipe.inputs, recipe.grid, recipe.ids])}"
-        self._used.setdefault(self.owner, {})[folder] = recipe.kind
+        self._used.setdefault(self._booking.owner, {})[folder] = recipe.kind
         return folder
 
     def _find(self, folder: Location) -> bool:
@@ -246,7 +280,7 @@ class Engine:
         self._computed.add(folder)
 
     def _begin(self, kind: str, tasks: int, minor: bool = False) -> Callable[[], None]:
-        return self._progress.begin(f"{self.owner} {kind}".strip(), tasks, minor)
+        return self._progress.begin(f"{self._booking.owner} {kind}".strip(), tasks, minor)
 
 
 def trained_state(state: Artifact) -> Arrays:

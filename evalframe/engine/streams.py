@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from evalframe.engine.artifact import Artifact
-from evalframe.engine.frames import LazyFrames, frames_block
+from evalframe.engine.frames import LazyFrames, frame_sizes, frames_block
 from evalframe.engine.pools import Pools, Stored
 from evalframe.engine.shapes import Engine, Recipe
 from evalframe.engine.store import Block, Grid
@@ -22,7 +22,7 @@ def in_parallel(engine: Engine, pools: Pools, decoded: Sequence[Stored]) -> Stor
         own = [stored[at] for stored in decoded]
         grid = Grid("utt", own[0].rows, min(pool.block_rows for pool in own))
         blocks = [partial(_joined_streams, own, np.arange(grid.rows)[rows]) for rows in grid.slices()]
-        recipes.append(Recipe("streams", own, grid, blocks, {"utt": pools.utts[at]}))
+        recipes.append(Recipe("streams", own, grid, blocks, {"utt": pools.utts[at]}, frame_sizes(own[0])))
     return dict(zip(decoded[0], engine.map(*recipes), strict=True))
 
 

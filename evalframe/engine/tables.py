@@ -9,7 +9,7 @@ import polars as pl
 from evalframe.engine.artifact import Artifact, grouped
 from evalframe.engine.extraction import Extracted
 from evalframe.engine.pools import Pools, Selected, classes_of, vector_grid
-from evalframe.engine.shapes import Engine, Recipe, working_state
+from evalframe.engine.shapes import Engine, Recipe, trained_state, working_state
 from evalframe.engine.store import Block
 from evalframe.errors import InputError, some_of
 from evalframe.plan.jobs import learnt_from
@@ -37,7 +37,14 @@ class Tables:
 
     def train(self, stage: Trained, training: pl.DataFrame | None, adapting: pl.DataFrame | None) -> list[Artifact]:
         """A stage's first state and its adapted one, from vectors that went through the transforms so far."""
-        state = self._engine.given(stage) if training is None else self._fit(stage, training, False, None)
+        if training is None:
+            state = self._engine.given(stage)
+        elif isinstance(stage, Transform) and stage.basis:
+            shared = self._fit(stage.basis, training, False, None)
+            blocks = [partial(_own_state, stage, shared)]
+            state = self._engine.map(Recipe(f"{stage.kind}-state", [stage, shared], blocks=blocks, row_bytes={}))[0]
+        else:
+            state = self._fit(stage, training, False, None)
         if isinstance(stage, Adaptable) and adapting is not None:
             return [state, self._fit(stage.adapter, adapting, True, state)]
         return [state, state]
@@ -67,7 +74,7 @@ class Tables:
             return pool
         grid = vector_grid(len(utts), 4 * selected.dimension)
         blocks = [partial(_block, utts[rows], selected[rows], steps) for rows in grid.slices()]
-        return self._engine.map(Recipe("vectors", [selected, steps], grid, blocks, {"utt": utts}))[0]
+        return self._engine.map(Recipe("vectors", [selected, steps], grid, blocks, {"utt": utts}, _sizes(selected)))[0]
 
     def means(self, members: pl.DataFrame, before_transforms: bool) -> Artifact:
         """The mean vector of each `model` of a list, in sorted order."""
@@ -82,7 +89,17 @@ class Tables:
             partial(_means_block, members["utt"][own], selected[own], names[rows], counts[rows], *order)
             for rows, own in spans
         ]
-        return self._engine.map(Recipe("means", [selected, counts, order], grid, blocks, {"utt": names}))[0]
+        recipe = Recipe("means", [selected, counts, order], grid, blocks, {"utt": names}, _sizes(selected))
+        return self._engine.map(recipe)[0]
+
+
+def _sizes(selected: Selected) -> dict[str, int]:
+    """As if no transform shortened the vectors."""
+    return {"vectors": 4 * selected.dimension}
+
+
+def _own_state(transform: Transform, shared: Artifact) -> Block:
+    return Block(other=transform.from_basis(trained_state(shared)))
 
 
 def _whole_classes(classes: np.ndarray, size: int) -> Iterator[np.ndarray]:

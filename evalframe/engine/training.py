@@ -12,6 +12,7 @@ from evalframe.engine.artifact import Artifact
 from evalframe.engine.enrolment import StoredBackground, enroll, prepare_background, same_class
 from evalframe.engine.extraction import extract
 from evalframe.engine.parts import Part, score_parts
+from evalframe.engine.points import for_each
 from evalframe.engine.pools import Pools
 from evalframe.engine.scoring import Scorer, prepared
 from evalframe.engine.shapes import Engine
@@ -23,42 +24,60 @@ from evalframe.plan.jobs import Group, Job, Plan
 from evalframe.scores.normalization import Norm, SNorm
 from evalframe.stage import TokenModel, Trained
 
-GroupTables = Mapping[tuple[str, str | None], Tables]  # by system and part
+GroupTables = dict[tuple[str, str | None], Tables]  # by system and part
 
 
 def extract_vectors(engine: Engine, plan: Plan) -> tuple[Plan, list[GroupTables]]:
     """The plan without whatever proved unusable, and the vectors of each group."""
-    pools = _pools(engine, plan)
-    unusable = dict(plan.unusable)
-    for (name, *_), system_pools in pools.items():
-        with engine.working_for(name):
-            unusable |= system_pools.load()
-    plan = _dropping(
-        plan,
-        unusable,
-        "features" if any(s.features or s.tokens for s in plan.experiment.trained.values()) else "vectors",
+    names, points = list(plan.experiment.trained), plan.experiment.sweep.points
+    pools: dict[tuple[Any, ...], Pools] = {}
+    tables: list[GroupTables] = [{} for _ in plan.groups]
+    found: dict[str, dict[str, str]] = {name: {} for name in names}
+
+    def note(name: str, unusable: Mapping[str, str], stage: str) -> None:
+        new = {utt: why for utt, why in unusable.items() if utt not in plan.unusable}
+        if new and name in points and not plan.experiment.drop_unusable:
+            raise unusable_error(new, stage)
+        found[name] |= new
+
+    def dropping(stage: str, earlier: Mapping[str, str]) -> Plan:
+        unusable = {utt: why for name in names if name not in plan.failures for utt, why in found[name].items()}
+        return _dropping(plan, {**earlier, **unusable}, stage).alive()
+
+    def load(name: str) -> None:
+        for key, own in _pools(engine, plan, name).items():
+            pools[key] = own
+            with engine.working_for(name):
+                unusable = own.load()
+            note(name, unusable, read_stage)
+
+    def extract_all(name: str) -> None:
+        for group, of_group in zip(plan.groups, tables, strict=True):
+            for job in group.job(name).parts:
+                with engine.working_for(name, part=job.part):
+                    own, needed = pools[_pools_key(job)], pl.concat(group.utterance_lists(job))
+                    vectors = extract(engine, own, job.system, job.lists, needed, others_too=not job.part)
+                note(name, vectors.unusable, "vectors")
+                of_group[name, job.part] = Tables(engine, own, vectors)
+
+    read_stage = (
+        "features" if any(one.features or one.tokens for one in plan.experiment.trained.values()) else "vectors"
     )
-
-    tables: list[GroupTables] = []
-    faults: dict[str, str] = {}
-    for group in plan.groups:
-        tables.append(of_group := {})
-        for job in (part for whole in group.jobs for part in whole.parts):
-            with engine.working_for(job.name, part=job.part):
-                own, needed = pools[_pools_key(job)], pl.concat(group.utterance_lists(job))
-                vectors = extract(engine, own, job.system, job.lists, needed, others_too=not job.part)
-            of_group[job.name, job.part] = Tables(engine, own, vectors)
-            faults |= {utt: why for utt, why in vectors.unusable.items() if utt not in unusable}
-    return _dropping(plan, faults, "vectors"), tables
+    for_each(engine, plan, names, load)
+    plan = dropping(read_stage, plan.unusable)
+    found = {name: {} for name in names}
+    for_each(engine, plan, names, extract_all)
+    return dropping("vectors", {}), tables
 
 
-def _pools(engine: Engine, plan: Plan) -> dict[tuple[Any, ...], Pools]:
+def _pools(engine: Engine, plan: Plan, name: str) -> dict[tuple[Any, ...], Pools]:
+    """Of whole lists, so that all subsets share their features."""
     jobs: dict[tuple[Any, ...], Job] = {}
     lists: dict[tuple[Any, ...], list[pl.Series]] = {}
     for group in plan.groups:
-        for job in group.jobs:
-            jobs[key := _pools_key(job)] = job
-            lists.setdefault(key, []).extend(group.utterance_lists(job))
+        job = group.job(name)
+        jobs[key := _pools_key(job)] = job
+        lists.setdefault(key, []).extend(group.utterance_lists(replace(job, lists=job.lists | job.drawn_from)))
     return {key: Pools(engine, job, lists[key]) for key, job in jobs.items()}
 
 
@@ -71,7 +90,7 @@ def _dropping(plan: Plan, unusable: Mapping[str, str], stage: str) -> Plan:
         return plan
     if not plan.experiment.drop_unusable:
         raise unusable_error(unusable, stage)
-    check_sizes(plan := plan.without(unusable))
+    check_sizes(plan := plan.alive().without(unusable))
     return plan
 
 
@@ -105,7 +124,8 @@ class _System:
         self._engine, self._tables, self._lists, self._of_languages = engine, tables, job.lists, job.of_languages
         self._model, self._norm, self._recordings = job.system.model, job.system.norm, job.source.recordings
         for position, transform in enumerate(job.system.transforms):
-            tables.add_transform(transform, *self._learning_lists(f"transforms.{position}"))
+            if transform.changes_vectors:
+                tables.add_transform(transform, *self._learning_lists(f"transforms.{position}"))
         self._utts = {role: one["utt"].unique().sort() for role, one in job.lists.items() if "." not in role}
         self._utts["test"] = ids["test"]
         roles = () if isinstance(self._model, TokenModel) else self._utts

@@ -22,22 +22,22 @@ def unusable_error(unusable: Mapping[str, str], stage: str = "") -> InputError:
 
 
 def check_sizes(plan: Plan) -> None:
-    """Raise InputError if a class has no trials, or a list is too small for its stage."""
+    """Raise InputError if a class has no trials, or a list is too small for its stage. A point only fails."""
     problems = Problems()
     for group in plan.groups:
         for trial_set in group.sets:
             with problems.caught():
                 trial_set.check_listed()
         for full, job in product([one for one in group.sets[:1] if isinstance(one, FullSet)], group.jobs):
-            with problems.caught(f"System {job.name}: "):
+            with problems.caught(f"System {job.name}: "), plan.failures.caught(job.name):
                 _check_matrix(full, job)
         for job in (whole for whole in group.jobs if whole.folds is not None):
-            with problems.caught(f"System {job.name}: "):
+            with problems.caught(f"System {job.name}: "), plan.failures.caught(job.name):
                 _check_folds(job)
         for job in (part for whole in group.jobs for part in whole.parts):
             part = f", part {job.system.split} = '{job.part}'" if job.system.split else f", {job.part}" * bool(job.part)
             for role in job.lists:
-                with problems.caught(f"System {job.name}{part}: "):
+                with problems.caught(f"System {job.name}{part}: "), plan.failures.caught(job.name):
                     _check_list(job, role)
     problems.raise_if_any()
 

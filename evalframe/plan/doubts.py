@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 
@@ -16,10 +17,18 @@ def find_warnings(plan: Plan) -> list[str]:
     warnings = []
     for group in plan.groups:
         warnings += [text for one in group.sets if isinstance(one, FullSet) for text in _without_targets(one)]
-        for job in group.jobs:
+        # The points of a sweep mostly have the same lists, and then the same warnings.
+        alike = {_what_warns(job, plan): job for job in group.jobs}
+        for job in (replace(job, name=plan.experiment.sweep.name_of(job.name)) for job in alike.values()):
             leaks = _leaks(group, job) if job.folds is None else _loose_folds(job)
             warnings += [*leaks, *_sample_rates(job), *_in_no_part(job), *_unsure_languages(job)]
     return list(dict.fromkeys(warnings))
+
+
+def _what_warns(job: Job, plan: Plan) -> str:
+    learners = [(role, stage.class_column, path) for role, (stage, path) in training_lists(job.system).items()]
+    own = {key: value for key, value in job.system if key not in ("transforms", "model")}
+    return repr([plan.experiment.sweep.name_of(job.name), own, learners, list(job.lists)])
 
 
 def _leaks(group: Group, job: Job) -> Iterator[str]:

@@ -18,6 +18,7 @@ from evalframe.plan.conditions import Breakdown
 from evalframe.plan.keys import Key, Selection
 from evalframe.scores.normalization import SNorm
 from evalframe.stage import Adaptable, Extractor, Trained
+from evalframe.sweep.points import Failures
 
 if TYPE_CHECKING:
     from evalframe.plan.sources import AudioSource, Source
@@ -176,6 +177,7 @@ class Job:
     `sources` has one for each of the system's `readers`. `lists` has a table of utt, speaker, class and model for each
     role that the system needs: the training roles, background, t_cohort, z_cohort and enroll, in that order. Those of
     a split system also have a `part`. With `folds`, a table of each test's `utt` and `fold`, they have a `fold`.
+    `drawn_from` has the whole lists of the roles that take a subset.
     """
 
     name: str
@@ -186,6 +188,7 @@ class Job:
     protocol: Protocol
     folds: pl.DataFrame | None = None
     part: str | None = None
+    drawn_from: dict[str, pl.DataFrame] = field(default_factory=dict)
 
     @property
     def of_languages(self) -> bool:
@@ -202,6 +205,23 @@ class Job:
         if training_lists(self.system).get(role, (None, None))[1]:
             return role
         return "background" if self.protocol.background and role != "enroll" else "enroll"
+
+    def with_subsets(self) -> Self:
+        """A list's subset holds for every role that takes the list, and a stage's own is then drawn from that."""
+        lists, learners = dict(self.lists), training_lists(self.system)
+        for role in lists if self.system.subset else ():
+            names = [self.list_name(role), role]
+            if role in learners:
+                slot, _, purpose = role.rpartition(".")
+                stage = self.system.stages.get(slot, self.system.model)  # a GMM brings its own extractor
+                names += ["background"] * (not learners[role][1]) + [stage.kind] * (purpose == "train")
+            for name in (name for name in dict.fromkeys(names) if name in self.system.subset):
+                try:
+                    lists[role] = self.system.subset[name].of(lists[role], per_model=name == "enroll")
+                except InputError as error:
+                    raise InputError(f"System {self.name}: subset.{name}: {error}") from error
+        drawn_from = {role: whole for role, whole in self.lists.items() if whole is not lists[role]}
+        return replace(self, lists=lists, drawn_from=drawn_from)
 
     def own_tests(self, tests: pl.Series) -> pl.DataFrame:
         """Each `model` with each `test` that is one of its enrolment recordings."""
@@ -247,6 +267,13 @@ class Group:
     jobs: list[Job]
     read_lists: Callable[[Sequence[TrialSet]], list[TrialSet]] = list  # for the sets, once their keys drop trials
 
+    def job(self, name: str) -> Job:
+        return self._by_name[name]
+
+    @cached_property
+    def _by_name(self) -> dict[str, Job]:
+        return {job.name: job for job in self.jobs}
+
     def utterance_lists(self, job: Job) -> Iterator[pl.Series]:
         """The utterances of each role, those least likely to change between runs first."""
         yield from (table["utt"] for role, table in job.lists.items() if role != "enroll")
@@ -288,6 +315,7 @@ class Plan:
     groups: list[Group]
     warnings: list[str] = field(default_factory=list)
     unusable: Mapping[str, str] = field(default_factory=dict)
+    failures: Failures = field(default_factory=Failures)
 
     @property
     def sets(self) -> list[TrialSet]:
@@ -295,9 +323,20 @@ class Plan:
         sets = {one.name: one for group in self.groups for one in group.sets}
         return [sets[name] for name in self.experiment.trial_sets() if name in sets]
 
+    @property
+    def judged_set(self) -> TrialSet | None:
+        """On which a sweep's winners are chosen."""
+        on = self.experiment.select.on
+        return next((one for one in self.sets if one.labelled and on in (None, one.name or "")), None)
+
+    def alive(self) -> Self:
+        """Less the jobs of the points that have failed."""
+        groups = [replace(one, jobs=[job for job in one.jobs if job.name not in self.failures]) for one in self.groups]
+        return replace(self, groups=groups)
+
     def gives_likelihoods(self, trial_set: TrialSet, name: str) -> bool:
         """Whether a system's scores on a set are log-likelihoods of languages."""
-        if system := self.experiment.trained.get(name):
+        if isinstance(system := self.experiment.systems.get(name), System):
             return trial_set.of_languages and system.model.gives_likelihoods and not system.norm
         return trial_set.of_languages and trial_set.scored[name].likelihoods
 

@@ -5,21 +5,24 @@ from collections.abc import Iterator
 from evalframe.errors import Problems
 from evalframe.experiment import Experiment
 from evalframe.formats.languages import LanguageKey
+from evalframe.metrics.languages import LANGUAGE_FIGURES
 from evalframe.plan.jobs import Group, Plan, TrialSet
 from evalframe.plan.languages import key_warnings
 from evalframe.plan.sets import read_set
 from evalframe.scores.fusion import Logistic
+from evalframe.sweep.points import Failures
 
 
 def read_plan(experiment: Experiment, noted: Problems | None = None) -> Plan:
     """The sets, with no trained system's lists yet. Problems are raised, unless they can be `noted`."""
-    problems, sets = noted or Problems(), []
+    problems, sets, sweep = noted or Problems(), [], experiment.sweep
     for name, protocol in experiment.trial_sets().items():
         with problems.caught():
             sets.append(own := read_set(experiment, name, protocol, problems))
             if protocol.hard:
                 systems = [one for entry in experiment.systems for one in own.systems_of(entry)]
-                protocol.hard.compared(systems, [*systems, *experiment.fusions])
+                systems, fusions = ([*dict.fromkeys(map(sweep.name_of, own))] for own in (systems, experiment.fusions))
+                protocol.hard.compared(systems, [*systems, *fusions])
     for name, fusion in experiment.fusions.items():
         teachers = [one for one in sets if isinstance(fusion, Logistic) and fusion.on in (None, one.name)]
         problems.add(*(f"{one.title} has no labels for {name} to learn from." for one in teachers if not one.labelled))
@@ -29,10 +32,21 @@ def read_plan(experiment: Experiment, noted: Problems | None = None) -> Plan:
         else:  # one set's files tell the task of all
             protocol = experiment.protocol.model_copy(update={"task": "language"})
             return read_plan(experiment.model_copy(update={"protocol": protocol}), noted)
+    warnings = list(dict.fromkeys(text for one in sets for text in _warnings(one, experiment)))
+    plan = Plan(experiment, [Group([one], []) for one in sets], warnings, failures=Failures(sweep))
+    if sweep.points and not problems.found:
+        problems.add(*_selection_faults(plan))
     if not noted:
         problems.raise_if_any()
-    warnings = list(dict.fromkeys(text for one in sets for text in _warnings(one, experiment)))
-    return Plan(experiment, [Group([one], []) for one in sets], warnings)
+    return plan
+
+
+def _selection_faults(plan: Plan) -> Iterator[str]:
+    select, judged = plan.experiment.select, plan.judged_set
+    if not judged and select.model_fields_set:
+        yield f"[select] needs labels, and {f'the set {select.on} has none' if select.on else 'no set has any'}."
+    if judged and select.metric in LANGUAGE_FIGURES and not judged.of_languages:
+        yield f"select.metric: {select.metric} is for languages."
 
 
 def _warnings(trial_set: TrialSet, experiment: Experiment) -> Iterator[str]:

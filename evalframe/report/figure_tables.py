@@ -44,7 +44,10 @@ COLUMNS: dict[str, tuple[str, Show]] = {
     "eer_per_test": ("EER/test %", percent),
 }
 RESAMPLED_HEADINGS = [COLUMNS[key][0] for key in RESAMPLED]
-OPTIMISTIC = "* Learnt from these trials, so optimistic."
+OPTIMISTIC = {
+    "trained_on_trials": "* Learnt from these trials, so optimistic.",
+    "optimistic": "\N{DAGGER} The best point of a sweep on these trials, so optimistic.",
+}
 
 
 def figure_cells(entries: Sequence[Entry]) -> tuple[list[str], list[list[Cell]]]:
@@ -67,8 +70,15 @@ def figure_cells(entries: Sequence[Entry]) -> tuple[list[str], list[list[Cell]]]
 
 
 def _starred(cell: Cell, entry: Entry) -> Cell:
-    seen = entry["trained_on_trials"]
-    return Cell(f"{cell.text}*", {**cell.plain, "learnt from trials": seen}) if seen else cell
+    if seen := entry["trained_on_trials"]:
+        cell = Cell(f"{cell.text}*", {**cell.plain, "learnt from trials": seen})
+    if entry.get("optimistic"):
+        cell = Cell(f"{cell.text}\N{DAGGER}", {**cell.plain, "chosen on these trials": "yes"})
+    return cell
+
+
+def _optimism(entries: Sequence[Entry]) -> list[str]:
+    return [note for key, note in OPTIMISTIC.items() if any(one.get(key) for one in entries)]
 
 
 def _name(entry: Entry) -> Cell:
@@ -129,8 +139,7 @@ def _legend(systems: Sequence[Entry], definition: str) -> Iterator[str]:
     if first["models_with_eer"] is not None:
         sizes = f"{counted(first['models_with_eer'], 'model')} and {counted(first['tests_with_eer'], 'test')}"
         yield f"Means: over the {sizes} that have both classes."
-    if any(one["trained_on_trials"] for one in systems):
-        yield OPTIMISTIC
+    yield from _optimism(systems)
 
 
 def _language_legend(systems: Sequence[Entry]) -> Iterator[str]:
@@ -258,7 +267,7 @@ def lists_table(entries: Sequence[Entry], definition: str) -> Table | None:
     names, sets = (list(dict.fromkeys(pair[at] for pair in cells)) for at in (0, 1))
     rows = [[name, *(cells.get((name, one), Cell("-", {})) for one in sets)] for name in names]
     header = ["system", *(one or "(protocol)" for one in sets)]
-    asides = OPTIMISTIC * any(one["trained_on_trials"] for one in entries)
+    asides = " ".join(_optimism(entries))
     notes = [f"{name}: {text}" for name, text in meanings.items()]
     if len({*meanings.values()}) == 1:
         asides, notes = " ".join([*{*meanings.values()}, asides]).strip(), []

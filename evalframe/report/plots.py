@@ -30,6 +30,7 @@ from evalframe.report.canvas import (
     wrapped,
 )
 from evalframe.report.hard_plots import HARD_PLOTS
+from evalframe.report.sweep_plots import sweep_figure
 
 UNDATED: dict[str, dict[str, None]] = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
 KIND_NAMES = {"minimum": "minDCF", "decisions": "Decisions", "actual": "actDCF"}  # in the key's order
@@ -231,11 +232,11 @@ PLOTS: dict[str, Callable[[Mapping[str, Curves]], Figure]] = {
 def save_plot(kind: str, systems: Mapping[str, Any], title: str, paths: Sequence[Path]) -> None:
     """Draws once, and saves to each path in the format of its suffix.
 
-    The kind is one of PLOTS or "confusion", or else one of HARD_PLOTS, which takes an entry of results["hard"].
+    The kind is one of PLOTS or "confusion"; one of HARD_PLOTS, which takes an entry of results["hard"]; or "sweep".
     """
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # once for each letter and plot; see `lacks_letters`
-        figure = (PLOTS | HARD_PLOTS | {"confusion": _confusion})[kind](systems)
+        figure = (PLOTS | HARD_PLOTS | {"confusion": _confusion, "sweep": sweep_figure})[kind](systems)
         if title:
             bottom = (figure.get_tightbbox().y1 + 0.06) / figure.get_figheight()
             figure.suptitle(wrapped(title), y=bottom, verticalalignment="bottom", fontsize=9)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from evalframe.report import figure_tables, hard_tables
+from evalframe.report import figure_tables, hard_tables, sweep_tables
 from evalframe.report.cells import Entry, Table, are_numbered
 from evalframe.report.figure_tables import is_weighted, with_definitions
 
@@ -73,6 +73,20 @@ Pngs = Mapping[str, bytes]
 
 def _pictures(pngs: Pngs, *kinds: str) -> list[Picture]:
     return [Picture(pngs[kind], *CAPTIONS[kind]) for kind in kinds if kind in pngs]
+
+
+def sweep_section(choice: Entry, points: Sequence[Entry], definition: str, pngs: Pngs) -> Section:
+    """`pngs` are by the keys that they show."""
+    caption = "Lines hold the other settings fixed. Any bars are 95% intervals."
+    return Section(
+        f"Sweep of {choice['name']}",
+        f"A point is one combination of the swept settings. In the other sections, {choice['name']} is the chosen one.",
+        [
+            [Picture(png, f"Against {keys}", caption) for keys, png in pngs.items()],
+            sweep_tables.points_table(choice, points, definition),
+            sweep_tables.folds_table(choice, points[0]["set"]),
+        ],
+    )
 
 
 def figure_sections(

@@ -1,20 +1,24 @@
 """Results and job sizes as plain text."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from evalframe.report import figure_tables, hard_tables
+from evalframe.report import figure_tables, hard_tables, sweep_tables
 from evalframe.report.cells import Entry, Table, count
 from evalframe.report.rendering import as_text
+from evalframe.sweep.points import leading
 
 TOP_ROWS = 10
+MOST_POINTS = 30
 
 
 def results_text(results: Entry) -> str:
     parts: list[Table | str | None] = []
-    for name, grouped in groupby(results["systems"], key=lambda entry: entry["set"]):
+    entries = leading(results["systems"])
+    for name, grouped in groupby(entries, key=lambda entry: entry["set"]):
         systems = list(grouped)
+        parts += _each_note_once(_sweeps(results, name))
         if systems[0]["targets"] is None:
             parts.append(figure_tables.headline(systems))
             continue
@@ -29,7 +33,7 @@ def results_text(results: Entry) -> str:
         ]
         for hard in (one for one in results["hard"] if one["set"] == name):
             parts += _study(hard) if hard.get("study") else [hard_tables.overlap_table(hard, narrow=False)]
-    parts.append(figure_tables.lists_table(results["systems"], results["eer_definition"]))
+    parts.append(figure_tables.lists_table(entries, results["eer_definition"]))
     return "\n\n".join(part if isinstance(part, str) else as_text(part) for part in parts if part)
 
 
@@ -48,10 +52,38 @@ def _study(hard: Entry) -> Iterator[Table | str | None]:
         *hard_tables.suspects_tables(hard),
         hard_tables.hard_conditions_table(hard),
     )
+    yield from (table.cut(TOP_ROWS) for table in _each_note_once(long_tables))
+
+
+def _sweeps(results: Entry, name: str | None) -> Iterator[Table | None]:
+    for choice, points in sweep_tables.swept(results, name):
+        table = sweep_tables.points_table(choice, points, results["eer_definition"])
+        table = replace(table, title=f"Set {name}. " * bool(name) + table.title)
+        yield sweep_tables.best_rows(table, choice, points, MOST_POINTS)
+        yield sweep_tables.folds_table(choice, name)
+
+
+def _each_note_once(tables: Iterable[Table | None]) -> Iterator[Table]:
     said: set[str] = set()
-    for table in filter(None, long_tables):
-        yield replace(table, notes=[note for note in table.notes if note not in said]).cut(TOP_ROWS)
+    for table in filter(None, tables):
+        yield replace(table, notes=[note for note in table.notes if note not in said])
         said.update(table.notes)
+
+
+def size_text(size: Entry) -> str:
+    """What `check` found."""
+    from rich.filesize import decimal
+
+    stages = [
+        {key: one[key] for key in ("stage", "computed", "reused")} | {"MB": round(one["bytes"] / 1e6)}
+        for one in size["stages"]
+    ]
+    needs = size["needs"]
+    room = (
+        f"A run adds about {decimal(needs['disk_bytes'])} in {needs['files']:,} files to its store, "
+        f"and a worker needs about {decimal(needs['worker_bytes'])} of memory."
+    )
+    return "\n\n".join([*(records_text(rows) for rows in (size["sets"], size["systems"], stages) if rows), room])
 
 
 def records_text(records: Sequence[Mapping[str, object]]) -> str:

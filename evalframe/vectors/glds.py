@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import Field
 
 from evalframe.errors import InputError
-from evalframe.stage import Arrays, Batch, Extractor, register
+from evalframe.stage import Arrays, Batch, Extractor, Footprint, register
 
 MAX_DIMENSION = 1_000_000
 BUFFER_VALUES = 1 << 19  # the shorter monomials of a few hundred frames: fits the processor's cache
@@ -83,8 +83,11 @@ class Glds(Extractor):
     degree: int = Field(3, ge=1, le=5)
     orders: Literal["all", "top"] = "all"
 
+    def footprint(self, dimension: int) -> Footprint:
+        return Footprint(comb(dimension + (self.orders == "all") + self.degree - 1, self.degree))
+
     def check_frames(self, dimension: int) -> None:
-        if (size := comb(dimension + (self.orders == "all") + self.degree - 1, self.degree)) > MAX_DIMENSION:
+        if (size := self.footprint(dimension).length) > MAX_DIMENSION:
             raise ValueError(
                 f"GLDS of degree {self.degree} on {dimension} features has {size:,} dimensions, "
                 f"and the limit is {MAX_DIMENSION:,}. Lower the degree or the number of cepstra"

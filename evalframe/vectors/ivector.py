@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import Field
 
 from evalframe.errors import InputError
-from evalframe.stage import Arrays, Batch, Extractor, added, register
+from evalframe.stage import Arrays, Batch, Extractor, Footprint, added, register
 from evalframe.vectors.ubm import Ubm, UbmSettings, counts_and_sums
 
 MAX_RANK = 600
@@ -68,6 +68,9 @@ class Ivector(UbmSettings, Extractor):
 
     def batch_count(self, list_bytes: int) -> int:
         return -(-list_bytes // (BATCH_BYTES_PER_COMPONENT * self.components))
+
+    def footprint(self, dimension: int) -> Footprint:
+        return Footprint(self.rank, self.iterations + 1, 4 * self.components * dimension * self.rank)
 
     def training_bytes(self, dimension: int) -> int:
         return EXTRACTORS_HELD * 4 * self.components * self.rank * (self.rank // 2 + dimension)

@@ -4,34 +4,28 @@ import numpy as np
 from pydantic import Field
 
 from evalframe.errors import InputError
-from evalframe.stage import CLASS, Arrays, Batch, Transform, register
+from evalframe.stage import CLASS, Arrays, Batch, Trained, Transform, register
 
 NEGLIGIBLE_VARIANCE = 1e-6  # relative to the largest; below it lies float32 rounding
+DIRECTIONS_AT_ONCE = 256
 
 
-@register
-class Nap(Transform):
-    """The statistics are the deviations from class means, or their scatter once that is smaller."""
+class WithinClasses(Trained):
+    """The `rank` leading directions, or as many as there are.
 
+    The statistics are the deviations from class means, or their scatter once that is smaller.
+    """
+
+    slot = "transforms"
     kind = "nap"
+    version = 2
     needs_classes = True
-    rank: int = Field(40, ge=1)
+    rank: int = Field(40, ge=0)
     by: str | None = Field(None, min_length=1)
 
     @property
     def class_column(self) -> str:
         return self.by or CLASS
-
-    @property
-    def _class_name(self) -> str:
-        return self.by or "speaker or language"
-
-    def check_training(self, utterances: int, classes: int) -> None:
-        if self.rank > utterances - classes:
-            raise InputError(
-                f"NAP of rank {self.rank} needs that many utterances beyond the first of each {self._class_name}, "
-                f"and its list of {utterances:,} has {utterances - classes:,}. Lower the rank or name a larger list."
-            )
 
     def accumulate(self, state: Arrays, batch: Batch) -> Arrays:
         vectors, classes = np.asarray(batch.items), np.asarray(batch.classes)
@@ -56,8 +50,6 @@ class Nap(Transform):
         else:
             weights = self._leading(deviations @ deviations.T).astype(np.float32)
             directions = np.linalg.qr((deviations.T @ weights).astype(np.float64))[0]
-        if self.rank >= len(directions):
-            raise InputError(f"NAP of rank {self.rank} leaves nothing of {len(directions)} dimensions.")
         return {"directions": directions.T.astype(np.float32)}, True
 
     def _leading(self, symmetric: np.ndarray) -> np.ndarray:
@@ -66,13 +58,49 @@ class Nap(Transform):
         size = len(symmetric)
         wanted = (max(size - self.rank, 0), size - 1)
         values, vectors = eigh(symmetric.astype(np.float64).T, subset_by_index=wanted, overwrite_a=True)
-        usable = int((values > NEGLIGIBLE_VARIANCE * values[-1]).sum())
-        if usable < self.rank:
+        return vectors[:, values > NEGLIGIBLE_VARIANCE * values[-1]][:, ::-1]
+
+
+@register
+class Nap(WithinClasses, Transform):
+    """Of rank 0 it changes nothing."""
+
+    kind = "nap"
+
+    @property
+    def learns(self) -> bool:
+        return self.rank > 0
+
+    @property
+    def changes_vectors(self) -> bool:
+        return self.learns
+
+    @property
+    def basis(self) -> WithinClasses:
+        """The same for a whole range of ranks, and also if only one is asked for: no result depends on a sweep."""
+        return WithinClasses(rank=-(-self.rank // DIRECTIONS_AT_ONCE) * DIRECTIONS_AT_ONCE, by=self.by)
+
+    @property
+    def _class_name(self) -> str:
+        return self.by or "speaker or language"
+
+    def check_training(self, utterances: int, classes: int) -> None:
+        if self.rank > utterances - classes:
+            raise InputError(
+                f"NAP of rank {self.rank} needs that many utterances beyond the first of each {self._class_name}, "
+                f"and its list of {utterances:,} has {utterances - classes:,}. Lower the rank or name a larger list."
+            )
+
+    def from_basis(self, state: Arrays) -> Arrays:
+        found, dimension = state["directions"].shape
+        if self.rank >= dimension:
+            raise InputError(f"NAP of rank {self.rank} leaves nothing of {dimension} dimensions.")
+        if found < self.rank:
             raise InputError(
                 f"NAP of rank {self.rank}: the training vectors vary within a {self._class_name} in only "
-                f"{usable} directions. Lower the rank."
+                f"{found} directions. Lower the rank."
             )
-        return vectors[:, ::-1]
+        return {"directions": state["directions"][: self.rank]}
 
     def apply(self, state: Arrays, vectors: np.ndarray) -> np.ndarray:
         # In float64, so that a vector's float32 result does not depend on its place in the block.

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from evalframe.errors import InputError, UnusableUtterance
-from evalframe.stage import Arrays, Extractor, register
+from evalframe.stage import Arrays, Extractor, Footprint, register
 from evalframe.vectors.ngram_counts import Items, NgramStage, Vocabulary, find, in_groups, joined
 
 MAX_NGRAMS = 250_000
@@ -23,6 +23,9 @@ class Ngrams(NgramStage, Extractor):
     reads_tokens = True
     top: int = Field(30_000, ge=1, le=MAX_NGRAMS)
     max_weight: float | None = Field(None, ge=1)
+
+    def footprint(self, dimension: int) -> Footprint:
+        return Footprint(self.top)
 
     def learn(self, vocabulary: Vocabulary, by_order: list[Arrays]) -> Arrays:
         tables = []

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evalframe.stage import Arrays, Extractor, register
+from evalframe.stage import Arrays, Extractor, Footprint, register
 from evalframe.vectors.mixture import Mixture
 from evalframe.vectors.ubm import Relevance, Ubm, UbmSettings, map_offsets
 
@@ -21,6 +21,9 @@ class Supervector(UbmSettings, Extractor):
     @property
     def basis(self) -> Ubm:
         return self.ubm
+
+    def footprint(self, dimension: int) -> Footprint:
+        return Footprint(self.components * dimension)
 
     def check_frames(self, dimension: int) -> None:
         if (size := self.components * dimension) > MAX_DIMENSION:

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from evalframe.errors import InputError, counted
-from evalframe.stage import Arrays, Batch, Extractor, Trained
+from evalframe.stage import Arrays, Batch, Extractor, Footprint, Trained
 from evalframe.vectors.mixture import Mixture
 
 MAX_COMPONENTS = 2048
@@ -39,6 +39,10 @@ class Ubm(UbmSettings, Extractor):
     """
 
     kind = "statistics"
+
+    def footprint(self, dimension: int) -> Footprint:
+        passes = 1 + PASSES_PER_LEVEL * max((self.components - 1).bit_length() - 1, 0) + self.ubm_iterations
+        return Footprint(self.components * (dimension + 1), passes, 8 * self.components * dimension)
 
     def derive(self, state: Arrays) -> dict[str, Any]:
         return {"mixture": Mixture.of(state)}

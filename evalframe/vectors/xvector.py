@@ -9,11 +9,12 @@ from pydantic import Field
 
 from evalframe.errors import InputError
 from evalframe.extras import import_extra
-from evalframe.stage import Arrays, Batch, Extractor, added, register
+from evalframe.stage import Arrays, Batch, Extractor, Footprint, added, register
 
 if TYPE_CHECKING:
     from evalframe.vectors.tdnn import Step
 
+STATE_BYTES_PER_SQUARED_CHANNEL = 200  # 17 weights, each with the optimizer's two moments
 WIDTHS = {"double": 2, "raw": 1, "half": 1 / 2, "quarter": 1 / 4}
 SHARD_BYTES = 1 << 30
 FEWEST_JOBS, MOST_JOBS = 2, 8
@@ -49,6 +50,10 @@ class Xvector(Extractor):
         _require_torch()
         if classes < 2:
             raise InputError("x-vectors learn by telling speakers or languages apart, and their list has only one.")
+
+    def footprint(self, dimension: int) -> Footprint:
+        channels = int(self.channels * WIDTHS[self.width])
+        return Footprint(channels, self.rounds + 1, STATE_BYTES_PER_SQUARED_CHANNEL * channels**2)
 
     def batch_count(self, list_bytes: int) -> int:
         shards = max(ceil(list_bytes / SHARD_BYTES), 1)

@@ -1,0 +1,54 @@
+"""Changing one setting in an experiment's tables, by its dotted key."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from evalframe.errors import InputError, suggestion
+
+MEMBERS = ("systems", "fusions")
+SHORT_FORMS = {"cost": "preset", "hard": "method"}  # what a word in place of a protocol's table stands for
+
+KeyPath = tuple[str, ...]
+
+
+def path_of(key: str, tables: Mapping[str, Any], top_level: Sequence[str], what: str) -> KeyPath:
+    """A key may start with the name of a system or a fusion."""
+    first, *rest = (part.strip() for part in key.split("."))
+    if first in top_level:
+        return first, *rest
+    names = {name: kind for kind in MEMBERS[::-1] if isinstance(tables.get(kind), Mapping) for name in tables[kind]}
+    if first not in names:
+        raise InputError(f"{what} {key}: no system '{first}'. {suggestion(first, [*names, *top_level])}")
+    return names[first], first, *rest
+
+
+def replaced(container: Any, parts: Sequence[str], value: Any, key: str) -> Any:
+    """A copy with one nested value replaced. `key` names the change in errors."""
+    if not parts:
+        return value
+    first, *rest = parts
+    if isinstance(container, list | tuple):
+        if len(container) == 1 and not first.isdecimal():
+            return [replaced(container[0], parts, value, key)]
+        if not first.isdecimal() or int(first) >= len(container):
+            raise InputError(f"{key}: '{first}' is no position in a list of {len(container)}, from 0.")
+        at = int(first)
+        return [*container[:at], replaced(container[at], rest, value, key), *container[at + 1 :]]
+    if not isinstance(container, Mapping):
+        container = {"kind": container}
+    own = container.get(first, {})
+    if first in SHORT_FORMS and isinstance(own, str | bool):
+        own = {SHORT_FORMS[first]: own} if isinstance(own, str) else {}
+    return {**container, first: replaced(own, rest, value, key)}
+
+
+def parse_override(text: str) -> tuple[str, Any]:
+    """KEY=VALUE, where the value is TOML or else plain text."""
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"An override is KEY=VALUE, such as glds.model.C=1, not '{text}'.")
+    try:
+        return key.strip(), tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key.strip(), value.strip()

@@ -1,0 +1,1 @@
+"""Sweeps: from the table [sweep] to a system for every point."""

@@ -1,0 +1,200 @@
+"""A swept system's or fusion's settings at each of its points."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from evalframe.errors import InputError, suggestion
+from evalframe.experiment import Experiment, Lists, Members, System
+from evalframe.overrides import MEMBERS, KeyPath, path_of, replaced
+from evalframe.settings import validate
+from evalframe.sweep.axes import MAX_POINTS, SAMPLE, Axis, as_text
+from evalframe.sweep.points import MEMBER_FAULT, Point, Sweep
+
+Places = dict[str, int]
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A point's `table`, and its validated `settings` unless it has a `fault`."""
+
+    point: Point
+    table: Any
+    settings: Any = None
+    fault: InputError | None = None
+
+
+class Expansion:
+    """`tables` are as the user wrote them, with the `overrides` of all but the systems and fusions applied."""
+
+    def __init__(
+        self, tables: Mapping[str, Any], overrides: Mapping[KeyPath, Any], axes: Sequence[Axis], file: Path | None
+    ) -> None:
+        self._tables, self._overrides, self._file = tables, overrides, file
+        self._paths: dict[str, KeyPath] = {}
+        for key in (key for axis in axes for key in axis.keys):
+            if (path := self._path_of(key)) in self._paths.values():
+                raise InputError(f"The sweep has the key {key} twice.")
+            self._paths[key] = path
+        self._axes = {axis.name: axis for axis in map(self._less_overridden, axes) if axis.keys}
+        self._paths = {key: self._paths[key] for axis in self._axes.values() for key in axis.keys}
+        self._reach: dict[str, set[str]] = {}  # the keys that change each system and fusion
+        self.variants: dict[tuple[str, str], list[Variant]] = {}
+        for kind in MEMBERS:
+            for name, table in own.items() if isinstance(own := tables.get(kind), Mapping) else ():
+                if variants := list(self._variants(kind, name, table)):
+                    self.variants[kind, name] = variants
+        for key in set(self._paths).difference(*self._reach.values()):
+            raise InputError(f"sweep.{key} changes no system: each is a score file, or has a list of its own.")
+
+    def _path_of(self, key: str) -> KeyPath:
+        path = path_of(key, self._tables, list(Experiment.model_fields), "Sweep")
+        if path[0] in MEMBERS and len(path) > 1:
+            if path[1] not in (known := self._tables.get(path[0], {})):
+                raise InputError(f"Sweep {key}: no system '{path[1]}'. {suggestion(path[1], known)}")
+            return path
+        if path[0] != "protocol" or len(path) != 2 or path[1] not in Lists.model_fields:
+            raise InputError(
+                f"Sweep {key}: a sweep varies systems, fusions and the protocol's {', '.join(Lists.model_fields)}. "
+                "For other trials or costs, add [sets]."
+            )
+        rivals = {path[1], *("cohort", "t_cohort", "z_cohort") * path[1].endswith("cohort")}
+        sets = self._tables.get("sets")
+        tables = [one for one in (sets.values() if isinstance(sets, Mapping) else ()) if isinstance(one, Mapping)]
+        if path[1] == "cohort" and isinstance(protocol := self._tables.get("protocol"), Mapping):
+            tables.append(dict.fromkeys(protocol.keys() - {"cohort"}))
+        if any(rivals.intersection(one) for one in tables):
+            raise InputError(f"Sweep {key}: a set or the protocol names that list apart. Sweep a system's {path[1]}.")
+        return path
+
+    def _less_overridden(self, axis: Axis) -> Axis:
+        """An override pins a swept key."""
+        kept = [at for at, key in enumerate(axis.keys) if self._paths[key] not in self._overrides]
+        if len(kept) == len(axis.keys):
+            return axis
+        keys, rows = [axis.keys[at] for at in kept], [[row[at] for at in kept] for row in axis.rows]
+        if axis.name == SAMPLE:
+            return Axis(SAMPLE, keys, rows)
+        return Axis(", ".join(keys), keys, list({as_text(row): row for row in rows}.values()))
+
+    def _variants(self, kind: str, name: str, table: Any) -> Iterator[Variant]:
+        fixed = {path[2:]: value for path, value in self._overrides.items() if path[:2] == (kind, name)}
+        swept = {path[2:] for path in self._paths.values() if path[:2] == (kind, name)}
+        has = {*(table if isinstance(table, Mapping) else ()), *(path[0] for path in (*fixed, *swept) if path)}
+        reach: dict[str, KeyPath] = {}
+        for key, path in self._paths.items():
+            own_lists = {"scores", path[1], *["cohort"] * path[1].endswith("cohort")}
+            if path[:2] == (kind, name) or (path[0] == "protocol" and kind == "systems" and not has & own_lists):
+                reach[key] = path[2:] if path[0] == kind else path[1:]
+        self._reach[name] = set(reach)
+        for places in self._crossed([axis.name for axis in self._axes.values() if reach.keys() & axis.keys]):
+            values = self._values(places)
+            changes = fixed | {path: values[key] for key, path in reach.items()}
+            try:
+                own = _changed(table, changes, kind, name)
+            except InputError as error:
+                if places:
+                    yield Variant(self._point(name, places), table, fault=error)
+            else:
+                yield from self._completed(kind, name, own, places)
+
+    def _completed(self, kind: str, name: str, table: Any, places: Places) -> Iterator[Variant]:
+        """A fusion also has a point for each of its members' points."""
+        listed = table.get("systems") if kind == "fusions" and isinstance(table, Mapping) else None
+        listed = listed if isinstance(listed, list | tuple) else ()
+        members = {member: own for (_, member), own in self.variants.items() if member in listed}
+        if not (places or members):
+            return
+        try:
+            settings, fault = getattr(validate(Members, {kind: {name: table}}, self._file), kind)[name], None
+        except InputError as error:
+            settings, fault = None, InputError(*(one.removeprefix(f"{self._file}: ") for one in error.problems))
+        joined: list[tuple[Places, dict[str, Variant]]] = [(places, {})]
+        for member, variants in members.items():
+            joined = list(_joined(joined, member, variants))
+            self._reach[name] |= self._reach[member]
+        for whole, chosen in joined:
+            point = self._point(name, whole)
+            if any(one.fault for one in chosen.values()):
+                yield Variant(point, table, fault=fault or InputError(MEMBER_FAULT))
+            elif settings and chosen:
+                labels = tuple(chosen[one].point.label if one in chosen else one for one in settings.systems)
+                yield Variant(point, table, settings.model_copy(update={"systems": labels}))
+            else:
+                yield Variant(point, table, settings, fault)
+
+    def _crossed(self, names: Sequence[str]) -> Iterator[Places]:
+        sizes = [len(self._axes[name].rows) for name in names]
+        _refuse_many(prod(sizes) + sum(map(len, self.variants.values())))
+        return (dict(zip(names, own, strict=True)) for own in product(*map(range, sizes)))
+
+    def _values(self, places: Places) -> dict[str, Any]:
+        rows = ((self._axes[name].keys, self._axes[name].rows[at]) for name, at in places.items())
+        return {key: value for keys, row in rows for key, value in zip(keys, row, strict=True)}
+
+    def _point(self, name: str, places: Places) -> Point:
+        places, values = {axis: places[axis] for axis in self._axes if axis in places}, {}
+        for axis, at in ((self._axes[axis], at) for axis, at in places.items()):
+            own = [column for column, key in enumerate(axis.keys) if key in self._reach[name]]
+            if axis.name == SAMPLE:
+                values[SAMPLE] = at
+            elif len(own) < len(axis.keys) and len({str([row[at] for at in own]) for row in axis.rows}) < len(
+                axis.rows
+            ):
+                own = list(range(len(axis.keys)))  # its own keys would give two points one label
+            for path, value in ((self._paths[axis.keys[column]], axis.rows[at][column]) for column in own):
+                is_own = path[0] in MEMBERS and path[1] == name and len(path) > 2
+                values[".".join(path[2 if is_own else path[0] in MEMBERS :])] = value
+        return Point(name, places, values)
+
+    def applied_to(self, experiment: Experiment) -> Experiment:
+        """The experiment with each swept system's and fusion's valid points in its place."""
+        members: dict[str, dict[str, Any]] = {kind: {} for kind in MEMBERS}
+        every: list[Variant] = []
+        for kind, own in members.items():
+            for name, settings in getattr(experiment, kind).items():
+                every += (variants := self.variants.get((kind, name), []))
+                if variants and all(one.fault for one in variants):
+                    raise InputError(f"Every point of {name} fails. The first: {variants[0].fault}")
+                if any(getattr(one.settings, "system_by", None) for one in variants):
+                    raise InputError(f"'{name}' stands for several systems, and cannot be swept.")
+                own |= {one.point.label: one.settings for one in variants if not one.fault} or {name: settings}
+        _refuse_many(len(every))
+        faults = {one.point.label: " ".join(one.fault.problems) for one in every if one.fault}
+        sweep = Sweep(list(self._axes.values()), {one.point.label: one.point for one in every}, faults)
+        try:
+            return experiment.model_copy(update=members | {"sweep": sweep}).with_names_checked()
+        except ValueError as error:
+            raise InputError(f"In the sweep, {error}") from None
+
+
+def _changed(table: Any, changes: Mapping[KeyPath, Any], kind: str, name: str) -> Any:
+    """Whole stages are chosen first, then the default stages that suit them, and last their settings."""
+    for chooses_stages in (True, False):
+        for path in sorted(changes, key=len):
+            if chooses_stages == (len(path) < 2 or path[1:] == ("kind",)):
+                table = replaced(table, path, changes[path], ".".join([name, *path]))
+        table = System.with_default_stages(table) if kind == "systems" else table
+    return table
+
+
+def _joined(
+    joined: Sequence[tuple[Places, dict[str, Variant]]], member: str, variants: Sequence[Variant]
+) -> Iterator[tuple[Places, dict[str, Variant]]]:
+    """Each with every point of a member that agrees with it on the axes that they share."""
+    count = 0
+    for (places, chosen), variant in product(joined, variants):
+        if all(places.get(axis, at) == at for axis, at in variant.point.places.items()):
+            _refuse_many(count := count + 1)
+            yield {**places, **variant.point.places}, chosen | {member: variant}
+
+
+def _refuse_many(points: int) -> None:
+    if points > MAX_POINTS:
+        raise InputError(
+            f"The sweep has more than {MAX_POINTS:,} points, which is the limit. Link keys, draw samples at random, "
+            "or split it over runs that share a store."
+        )
