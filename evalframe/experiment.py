@@ -24,6 +24,7 @@ from evalframe.stage import (
     Stage,
     Tokenizer,
     TokenModel,
+    Trained,
     Transform,
     load_built_in_stages,
 )
@@ -209,11 +210,22 @@ class System(Lists):
         first = {"features": self.features, **self.tokenizers, "vectors": self.vectors, **transforms}
         return {slot: stage for slot, stage in {**first, "model": self.model, "norm": self.norm}.items() if stage}
 
+    @property
+    def learners(self) -> dict[str, Trained]:
+        """By their slots, the stages that can learn from a list."""
+        inner = {"features": self.features and self.features.steps[1], "vectors": self.extractor}
+        stages = {"features": None, **self.tokenizers, "vectors": None, **self.stages, **inner}
+        return {slot: stage for slot, stage in stages.items() if isinstance(stage, Trained)}
+
+    def kind_at(self, slot: str) -> str:
+        """As the user names a learner. A GMM brings its own extractor."""
+        return self.stages.get(slot, self.model).kind
+
     @model_validator(mode="after")
     def _subsets_name_lists(self) -> Self:
-        known = [*Lists.model_fields, *(stage.kind for stage in self.stages.values() if stage.slot != "norm")]
+        known = [*Lists.model_fields, *map(self.kind_at, self.learners)] if self.subset else []
         for name in self.subset.keys() - {*known}:
-            raise ValueError(f"subset: '{name}' is neither a list nor a stage's kind. {suggestion(name, known)}")
+            raise ValueError(f"subset: '{name}' is neither a list nor a stage that learns. {suggestion(name, known)}")
         return self
 
     @model_validator(mode="after")

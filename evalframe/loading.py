@@ -23,10 +23,8 @@ def load_experiment(
 ) -> Experiment:
     """Given `problems`, faulty settings are noted there and left out if possible, so that lists get checked too."""
     written, file = read_tables(source, protocol)
-    swept, data, changes = dict(flattened(written.get("sweep", {}))), dict(written), {}
-    data.pop("sweep", None)
-    if isinstance(systems := data.get("systems"), Mapping):
-        data["systems"] = {name: System.with_default_stages(system) for name, system in systems.items()}
+    swept = dict(flattened(written.pop("sweep", {})))
+    data, changes = _with_default_stages(written), {}
     for key, value in (overrides or {}).items():
         path = path_of(key, data, list(Experiment.model_fields), "Override")
         if path[0] == "sweep":
@@ -35,13 +33,16 @@ def load_experiment(
                 if path[1:]
                 else dict(flattened(value))
             )
-        else:
+        elif path[0] in MEMBERS and len(path) > 2:
             data, changes[path] = replaced(data, path, value, f"Override {key}"), value
+            written = written if path[1] in written.get(path[0], ()) else replaced(written, path[:2], {}, key)
+        else:
+            written, changes[path] = replaced(written, path, value, f"Override {key}"), value
+            data = _with_default_stages(replaced(data, path, value, f"Override {key}"))
     if not swept:
         return _validated(data, file, problems)
 
-    as_written = {kind: _as_written(data[kind], written.get(kind)) for kind in MEMBERS if kind in data}
-    expansion = Expansion(data | as_written, changes, read_axes(swept), file)
+    expansion = Expansion(written, changes, read_axes(swept), file)
     # A setting that the sweep gives may be missing from the file, so a point stands in for its system.
     for (kind, name), variants in expansion.variants.items():
         data = replaced(data, (kind, name), min(variants, key=lambda one: bool(one.fault)).table, name)
@@ -49,11 +50,10 @@ def load_experiment(
     return experiment if problems and problems.found else expansion.applied_to(experiment)
 
 
-def _as_written(members: Any, written: Any) -> Any:
-    """With no default stages yet, since those depend on the point."""
-    if isinstance(members, Mapping) and isinstance(written, Mapping):
-        return {name: written.get(name, table) for name, table in members.items()}
-    return members
+def _with_default_stages(data: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(systems := data.get("systems"), Mapping):
+        return data
+    return data | {"systems": {name: System.with_default_stages(system) for name, system in systems.items()}}
 
 
 def _validated(data: dict[str, Any], file: Path | None, problems: Problems | None) -> Experiment:
@@ -79,4 +79,4 @@ def _without(data: dict[str, Any], faulty: Sequence[tuple[int | str, ...]]) -> d
             table = table.get(part, {})
         if key and isinstance(table, dict):
             table.pop(key[:depth][-1], None)
-    return data | {"systems": {name: System.with_default_stages(one) for name, one in data.get("systems", {}).items()}}
+    return _with_default_stages(data)

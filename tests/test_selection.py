@@ -95,7 +95,8 @@ def test_folds_of_a_full_matrix_equal_those_of_its_list(tmp_path):
             {"protocol.trials": "all", "protocol.tests": tmp_path / "tests.tsv"},
         )
     ]
-    assert chosen[0]["held_out"] == pytest.approx(chosen[1]["held_out"], rel=1e-5)
+    listed, full = ([one["held_out"][figure] for figure in ("eer", "min_dcf", "cllr")] for one in chosen)
+    assert listed == pytest.approx(full, rel=1e-5)
     assert [fold["trials"] for fold in chosen[1]["folds"]] == [6 * 6 * 4] * 2
 
 

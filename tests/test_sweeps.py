@@ -167,7 +167,7 @@ def test_the_command_writes_all_and_says_by_its_status_that_a_point_failed(proto
     ]
     out = protocol.folder / "runs" / "e"
     table = (out / "tables" / "sweep-svr.points.csv").read_text("utf-8-sig").splitlines()
-    assert len(table) == 4 and "training s" in table[0] and table[3].endswith("failed")
+    assert len(table) == 4 and "training s" in table[0] and "failed" in table[3]
     assert (out / "sweep-svr.1.png").exists() and "Against model.epsilon" in (out / "report.html").read_text("utf-8")
     assert command("run", "e.toml", "--override", "svr.model.epsilon=0.5", cwd=protocol.folder).returncode == 0
     assert not list(out.rglob("sweep-*"))

@@ -260,7 +260,8 @@ class Engine:
         """What each stage of a system cost when it was first computed."""
         seconds: dict[str, float] = {}
         for folder, kind in self._used.get(owner, {}).items():
-            seconds[kind] = round(seconds.get(kind, 0) + self._finished[folder].cpu_seconds, 3)
+            if folder in self._finished:  # a point that failed left one unfinished
+                seconds[kind] = round(seconds.get(kind, 0) + self._finished[folder].cpu_seconds, 3)
         return seconds
 
     def _folder(self, recipe: Recipe) -> Location:

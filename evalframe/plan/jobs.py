@@ -140,17 +140,8 @@ class TrialSet:
 
 def training_lists(system: System) -> dict[str, tuple[Trained, Path | None]]:
     """By the role of each list that a stage learns from: that stage, and the list if it names its own."""
-    stages = {
-        "features": system.features.steps[1] if system.features else None,
-        **system.tokenizers,
-        "vectors": system.extractor,
-        **{f"transforms.{at}": stage for at, stage in enumerate(system.transforms)},
-        "model": system.model,
-    }
     lists: dict[str, tuple[Trained, Path | None]] = {}
-    for slot, stage in stages.items():
-        if not isinstance(stage, Trained):
-            continue
+    for slot, stage in system.learners.items():
         if any(one.learns for one in (stage.chain if isinstance(stage, Extractor) else [stage])):
             lists[f"{slot}.train"] = stage, stage.train
         if isinstance(stage, Adaptable) and stage.adapt:
@@ -213,8 +204,7 @@ class Job:
             names = [self.list_name(role), role]
             if role in learners:
                 slot, _, purpose = role.rpartition(".")
-                stage = self.system.stages.get(slot, self.system.model)  # a GMM brings its own extractor
-                names += ["background"] * (not learners[role][1]) + [stage.kind] * (purpose == "train")
+                names += ["background"] * (not learners[role][1]) + [self.system.kind_at(slot)] * (purpose == "train")
             for name in (name for name in dict.fromkeys(names) if name in self.system.subset):
                 try:
                     lists[role] = self.system.subset[name].of(lists[role], per_model=name == "enroll")

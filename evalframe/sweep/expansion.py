@@ -28,7 +28,7 @@ class Variant:
 
 
 class Expansion:
-    """`tables` are as the user wrote them, with the `overrides` of all but the systems and fusions applied."""
+    """The `tables` have neither default stages, which depend on the point, nor `overrides` within a system."""
 
     def __init__(
         self, tables: Mapping[str, Any], overrides: Mapping[KeyPath, Any], axes: Sequence[Axis], file: Path | None
