@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import polars as pl
+
 from evalframe.plan.jobs import Group, Job, Plan
 
 
@@ -21,7 +23,7 @@ def measure(plan: Plan) -> list[dict[str, Any]]:
 
 
 def _sizes(group: Group, job: Job) -> dict[str, Any]:
-    utts = {utt for column in group.utterance_lists(job) for utt in column.unique()}
+    utts = pl.concat(group.utterance_lists(job)).unique().sort().to_list()
     audio = job.manifest if job.manifest in job.sources.values() else None
     seconds = [audio.found[utt][1].seconds for utt in utts] if audio else [0]
     cohort_models = job.lists["t_cohort"]["model"].n_unique() if "t_cohort" in job.lists else 0

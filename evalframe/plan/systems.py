@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -74,9 +75,12 @@ class _Reader:
         self._read: dict[tuple[Any, ...], Any] = {}
 
     def _once(self, read: Callable[..., Value], *arguments: Any) -> Value:
-        if (call := (read, *arguments)) not in self._read:
+        return self._once_for((read, *arguments), partial(read, *arguments))
+
+    def _once_for(self, call: tuple[Any, ...], read: Callable[[], Value]) -> Value:
+        if call not in self._read:
             try:
-                self._read[call] = read(*arguments)
+                self._read[call] = read()
             except InputError as error:
                 self._read[call] = error
         if isinstance(result := self._read[call], InputError):
@@ -120,16 +124,20 @@ class _Reader:
                     stage.start()  # reads any files of its own
 
         paths, lists = _list_paths(system, protocol), {}
+        where = tuple(one.name for one in sets), *sources.values()  # the points of a sweep mostly share these
         for role, path in paths.items():
             with self.problems.caught():
                 if not path and role != "enroll":
                     setting = "cohort" if role.endswith("cohort") else "background"
                     hint = ' For languages, set task = "language".' * (setting == "background")
                     raise InputError(f"System {name} needs a {setting} list: set protocol.{setting}.{hint}")
-                lists[role] = self._list(role, path, system, protocol, sets, manifest, sources)
+                needs = _further_columns(system, role, protocol), system.split, repr(system.norm)
+                read = partial(self._list, role, path, system, protocol, sets, manifest, sources)
+                lists[role] = self._once_for((role, path, *needs, protocol.enroll, *where), read)
         for trial_set in sets:
             with self.problems.caught():
-                self._locate(sources, trial_set.trials.tests, trial_set.title, protocol)
+                locate = partial(self._locate, sources, trial_set.trials.tests, trial_set.title, protocol)
+                self._once_for((trial_set.name, *where), locate)
         if not (len(sources) == len(system.readers) and sets and len(lists) == len(paths)):
             return None
         if protocol.expects_languages and "t_cohort" in lists and lists["t_cohort"].is_empty():

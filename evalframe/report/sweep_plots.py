@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 from evalframe.report.canvas import COLOURS, PANEL_INCHES, legend_below, shortened, system_style, wrapped
 from evalframe.report.cells import Entry
 from evalframe.report.figure_tables import COLUMNS
-from evalframe.report.sweep_tables import value_text
+from evalframe.report.sweep_tables import metric_name, value_text
 from evalframe.sweep.axes import SAMPLE, is_numeric
 
 MOST_TICKS = 7
@@ -25,6 +25,7 @@ def curves_of(choice: Entry, points: Sequence[Entry], axes: Sequence[Entry]) -> 
     drawn: dict[str, Entry] = {}
     best = next(one for one in points if one["chosen"])
     figures = list(dict.fromkeys(["eer", choice["metric"] if choice["metric"] != "eer" else "min_dcf"]))
+    shared = {"figures": figures, "chosen": f"Chosen by {metric_name(choice)}"}
     for axis in (axis for axis in axes if axis["name"] in best["places"] and len(axis["rows"]) > 1):
         name, keys = axis["name"], _keys_of(axis, best)
         lines: dict[str, list[Entry]] = {}
@@ -33,7 +34,7 @@ def curves_of(choice: Entry, points: Sequence[Entry], axes: Sequence[Entry]) -> 
         if len(lines) > len(COLOURS):
             lines = {others: line for others, line in lines.items() if best in line}
         for along in [[key] for key in keys] if name == SAMPLE else [keys]:
-            drawn[", ".join(along)] = {"keys": along, "lines": lines, "figures": figures, "joined": name != SAMPLE}
+            drawn[", ".join(along)] = shared | {"keys": along, "lines": lines, "joined": name != SAMPLE}
     return drawn
 
 
@@ -53,11 +54,14 @@ def sweep_figure(drawn: Entry) -> Figure:
     panels = figure.subplots(2, sharex=True, gridspec_kw={"left": 0, "right": 1, "bottom": 0, "top": 1, "hspace": 0.08})
     points = [one for line in lines.values() for one in line]
     places, is_scale = _horizontal(panels[-1], keys, points)
+    for number, line in enumerate(() if is_scale else lines.values()):  # side by side, so that none hides another
+        places |= {one["label"]: places[one["label"]] + (number - (len(lines) - 1) / 2) / 12 for one in line}
     legend: dict[str, Any] = {}
     for axes, name in zip(panels, figures, strict=True):
         heading = COLUMNS[name][0]
         unit = 100 if heading.endswith("%") else 1
         axes.set_ylabel(heading)
+        axes.margins(y=0.1)
         for number, (others, line) in enumerate(lines.items()):
             line = sorted((one for one in line if one[name] is not None), key=lambda one: places[one["label"]])
             x, y = [places[one["label"]] for one in line], [unit * one[name] for one in line]
@@ -67,7 +71,7 @@ def sweep_figure(drawn: Entry) -> Figure:
                 axes.vlines(x, *(unit * np.array(spans, float).T), color=style["color"], linewidth=0.7)
         for one in (one for one in points if one["chosen"] and one[name] is not None):
             axes.plot(places[one["label"]], unit * one[name], zorder=1.8, **BEST)
-            legend["Best on these trials, so optimistic" if one["optimistic"] else "Chosen"] = Line2D([], [], **BEST)
+            legend[drawn["chosen"] + " on these trials, so optimistic" * one["optimistic"]] = Line2D([], [], **BEST)
     legend_below(figure, [(handle, wrapped(text)) for text, handle in legend.items() if text])
     return figure
 

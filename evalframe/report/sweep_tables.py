@@ -56,7 +56,7 @@ def points_table(choice: Entry, points: Sequence[Entry], definition: str) -> Tab
         for at, one in enumerate(points)
     ]
     chosen = next(one for one in points if one["chosen"])
-    notes = [definitions(chosen, definition), how_chosen(choice)] if chosen["costs"] else []
+    notes = [definitions(chosen, definition), _how_chosen(choice)] if chosen["costs"] else []
     if chosen["optimistic"]:
         notes.append("Trials of this list took part in that choice, so the best point's figures are optimistic.")
     if any(one["trained_on_trials"] for one in points):
@@ -66,11 +66,14 @@ def points_table(choice: Entry, points: Sequence[Entry], definition: str) -> Tab
     return Table(f"sweep-{choice['name']}.points", title, header, rows, len(keys), [*notes, *[TIMES] * bool(seconds)])
 
 
-def how_chosen(choice: Entry) -> str:
-    heading = COLUMNS[choice["metric"]][0].removesuffix(" %")
+def metric_name(choice: Entry) -> str:
+    return COLUMNS[choice["metric"]][0].removesuffix(" %")
+
+
+def _how_chosen(choice: Entry) -> str:
     where = f"the set {choice['on']}" if choice["on"] else "the trial list"
     best = "highest" if choice["metric"] == "accuracy" else "lowest"
-    return f"{choice['name']} stands for the point of {best} {heading} on {where}."
+    return f"{choice['name']} stands for the point of {best} {metric_name(choice)} on {where}."
 
 
 def best_rows(table: Table, choice: Entry, points: Sequence[Entry], most: int) -> Table:
