@@ -142,7 +142,7 @@ def test_a_working_set_past_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr(working_set, "MAX_ROWS", 200)
     background, targets, _ = simulate(dimension=700)
     with pytest.raises(InputError, match="more than 200 background vectors"):
-        enrolled(EpsilonSvr(epsilon=0), targets, background)
+        enrolled(EpsilonSvr(epsilon=0), targets, background, with_gram=False)
     monkeypatch.undo()
     with pytest.raises(InputError, match="12,000 of the 40,000 background vectors"):
         NuSvr().check_enrolment(["m"], np.array([1]), 40_000)
@@ -151,5 +151,6 @@ def test_a_working_set_past_the_limit_is_refused(monkeypatch):
 def test_a_model_that_needs_most_of_the_background_matches_libsvm():
     background, (target,), tests = simulate(1100, 1600, (3,))
     expected = libsvm_scores("-t 0 -s 3 -c 10 -p 0.01 -e 1e-5", target, background, tests)
-    scores = scored(EpsilonSvr(epsilon=0.01, tolerance=1e-5), [target], background, tests)
-    np.testing.assert_allclose(scores[0], expected, atol=1e-4)
+    for with_gram in (True, False):
+        scores = scored(EpsilonSvr(epsilon=0.01, tolerance=1e-5), [target], background, tests, with_gram)
+        np.testing.assert_allclose(scores[0], expected, atol=1e-4)

@@ -14,6 +14,7 @@ from evalframe.models import bilinear
 from evalframe.models.background import Background, squared_norms
 from evalframe.models.codebook import codebook
 from evalframe.models.probability import FOLDS, fit_sigmoid, held_out_scores, to_probability
+from evalframe.models.smo import Tube
 from evalframe.models.working_set import FEW_TARGETS, MAX_TARGETS, Problem, most_rows, solved
 from evalframe.stage import Arrays, Model, Target, Targets, register
 
@@ -216,6 +217,10 @@ class TwoClassSvm(Svm):
         """The smallest working set on which the problem is feasible."""
         return 1
 
+    def tube(self, own: int, negatives: int) -> Tube | None:
+        """The ε-SVR that has this model's solution, if one is known."""
+        return None
+
     def check_enrolment(self, names: Sequence[str], utterances: np.ndarray, background: int | np.ndarray) -> None:
         super().check_enrolment(names, utterances, background)
         counts = self._reduced_counts(utterances)
@@ -234,7 +239,8 @@ class TwoClassSvm(Svm):
                 )
 
     def enroll(self, targets: Targets, background: Background) -> tuple[Arrays, Arrays]:
-        return self._as_arrays(solved(self, _problems(self._reduced(targets), background), background), background)
+        problems = _problems(self._reduced(targets), background)
+        return self._as_arrays(solved(self, problems, background, for_weights=True), background)
 
     def _solution(self, problem: Problem, background: Background) -> tuple[dict[str, Any], Arrays]:
         per_model, other = super()._solution(problem, background)
@@ -331,6 +337,7 @@ class NuSvc(TwoClassSvm):
 
 
 class Regression(ClassCosts):
+    version = 2
     target_label: float = 1
     background_label: float = -1
 
@@ -339,6 +346,10 @@ class Regression(ClassCosts):
         if self.target_label <= self.background_label:
             raise ValueError("target_label must be above background_label")
         return self
+
+    def _tube(self, epsilon: float, budget: float = np.inf) -> Tube:
+        costs = self.C * self.background_weight, self.C * self.target_weight
+        return Tube((self.background_label, self.target_label), costs, epsilon, self.tolerance, budget)
 
     def _regress(self, name: str, estimator: Any, kernel: np.ndarray, own: int) -> tuple[np.ndarray, float]:
         labels = _per_class(len(kernel), own, self.target_label, self.background_label)
@@ -356,6 +367,9 @@ class EpsilonSvr(Regression):
         if 2 * self.epsilon >= self.target_label - self.background_label:
             raise ValueError("epsilon must be below half the gap between the labels, or all scores are equal")
         return self
+
+    def tube(self, own: int, negatives: int) -> Tube:
+        return self._tube(self.epsilon)
 
     def fit(self, name: str, kernel: np.ndarray, own: int, negatives: int) -> tuple[np.ndarray, float]:
         from sklearn.svm import SVR
@@ -377,6 +391,10 @@ class NuSvr(Regression):
 
     def fewest_rows(self, own: int, negatives: int) -> int:
         return ceil(2 * self.nu * self._total_weight(own, negatives) / self.background_weight)
+
+    def tube(self, own: int, negatives: int) -> Tube:
+        # The tube has no width unless the coefficients use up what nu allows, which on long vectors they seldom do.
+        return self._tube(0, self.C * self.nu * self._total_weight(own, negatives))
 
     def fit(self, name: str, kernel: np.ndarray, own: int, negatives: int) -> tuple[np.ndarray, float]:
         from sklearn.svm import NuSVR

@@ -3,6 +3,8 @@
 LIBSVM (through scikit-learn) solves a problem on a small working set. The solution is then checked
 on the whole background; rows that break its optimality conditions join the set, and it is solved
 again. When none is left, the solution is that of the whole problem.
+
+A linear regression, whose support vectors are many, is offered to `smo.py` first.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +15,7 @@ import numpy as np
 
 from evalframe.errors import InputError
 from evalframe.models.background import Background
+from evalframe.models.smo import combine_support, solve_tube
 
 if TYPE_CHECKING:
     from evalframe.models.svm import TwoClassSvm
@@ -47,6 +50,7 @@ class Problem:
         self.rows = self.support = np.empty(0, np.intp)
         self.own_coefficients = self.coefficients = self.own_values = self.values = np.empty(0)
         self.bias = 0.0
+        self.support_weights: np.ndarray | None = None
 
     def part(self, targets: np.ndarray, negatives: np.ndarray) -> "Problem":
         """The unsolved problem of the target vectors and the negatives that these masks keep."""
@@ -58,6 +62,8 @@ class Problem:
         weights = np.zeros(self.vectors.shape[1])
         for some in _slices(len(self.vectors)):  # each product makes a float64 copy
             weights += self.own_coefficients[some] @ self.vectors[some]
+        if self.support_weights is not None:
+            return (weights + self.support_weights).astype(np.float32)
         coefficients = self.coefficients.astype(np.float32)
         for start in range(0, len(self.support), 16):  # few enough rows to stay in cache
             weights += coefficients[start : start + 16] @ background.vectors[self.support[start : start + 16]]
@@ -73,21 +79,36 @@ def most_rows(own: int) -> int:
     return MAX_ROWS if own <= FEW_TARGETS else MAX_ROWS - own
 
 
-def solved(svm: "TwoClassSvm", problems: Iterable[Problem], background: Background) -> Iterator[Problem]:
+def solved(
+    svm: "TwoClassSvm", problems: Iterable[Problem], background: Background, for_weights: bool = False
+) -> Iterator[Problem]:
     """The problems in their order, solved. One of many targets is large, so it waits for no later one."""
     waiting = []
     for problem in problems:
         waiting.append(problem)
         if len(problem.vectors) > FEW_TARGETS:
-            solve(svm, waiting, background)
+            solve(svm, waiting, background, for_weights)
             yield from waiting
             waiting = []
-    solve(svm, waiting, background)
+    solve(svm, waiting, background, for_weights)
     yield from waiting
 
 
-def solve(svm: "TwoClassSvm", problems: Sequence[Problem], background: Background) -> None:
-    """Solve every problem in place. They advance together so that checks can share a matrix product."""
+def solve(svm: "TwoClassSvm", problems: Sequence[Problem], background: Background, for_weights: bool = False) -> None:
+    """Solve every problem in place. `for_weights` says that their weights will be asked for."""
+    done: list[Problem] = []
+    left: list[Problem] = []
+    for problem in problems:
+        tube = svm.tube(len(problem.vectors), int(problem.negatives.sum())) if svm.kernel == "linear" else None
+        (done if tube and solve_tube(tube, problem, background) else left).append(problem)
+    if done and for_weights:
+        combine_support(done, background)
+    if left:
+        _solve_on_working_sets(svm, left, background)
+
+
+def _solve_on_working_sets(svm: "TwoClassSvm", problems: Sequence[Problem], background: Background) -> None:
+    """The problems advance together so that checks can share a matrix product."""
     from sklearn import config_context
 
     for problem in problems:
