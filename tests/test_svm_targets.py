@@ -69,7 +69,7 @@ def test_a_background_too_large_for_one_solve_matches_libsvm(with_gram, monkeypa
     scores = data.scores(Svc(tolerance=1e-7), with_gram=with_gram)
     np.testing.assert_allclose(scores, data.libsvm("-s 0 -c 10 -t 0"), atol=3e-4)
     with pytest.raises(InputError, match="l0 needs more than 220 background vectors"):
-        data.scores(EpsilonSvr(C=0.01, epsilon=0, kernel="rbf"), with_gram=with_gram)
+        data.scores(EpsilonSvr(C=0.01, epsilon=0, kernel="polynomial", degree=1, gamma=1), with_gram=with_gram)
 
 
 def test_probability_is_the_same_from_the_gram_matrix():
