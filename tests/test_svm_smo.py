@@ -84,6 +84,16 @@ def test_a_solution_meets_libsvms_stopping_condition_and_bias_rule(seed, no_fall
     np.testing.assert_allclose(np.r_[problem.values, problem.own_values], values + bias, atol=svm.tolerance / 100)
 
 
+@pytest.mark.parametrize("seed", [1181, 3564, 5904, 9825])
+def test_two_coefficients_that_reach_their_bounds_in_one_step_leave_the_bias_midway(seed, no_fallback):
+    random = np.random.default_rng(seed)
+    own, cost, epsilon = random.integers(1, 6), 10 ** random.uniform(-2.5, 0.3), random.choice([0.3, 0.5, 0.9])
+    background, targets, tests = simulate(40, random.choice([2, 8, 30]), (own,), seed)
+    scores = scored(EpsilonSvr(C=cost, epsilon=epsilon, tolerance=1e-7), targets, background, tests)
+    expected = libsvm_scores(f"-t 0 -s 3 -c {cost} -p {epsilon}", targets[0], background, tests)
+    np.testing.assert_allclose(scores[0], expected, atol=3e-6)
+
+
 def test_rows_that_are_left_out_act_as_if_absent(no_fallback):
     background, _, tests = simulate(300, 400)
     targets = replace(as_targets([background[5:8]]), excluded=np.c_[np.zeros(10, int), np.arange(10)])

@@ -17,6 +17,7 @@ INDEX_BITS = MOST_VECTORS - 1
 OVERSHOOT = 1.4  # any factor below 2 descends; this one saves a third of the steps where they are many
 LEAST_CURVATURE = np.float32(1e-7)  # as a share of the squared norms; float32 resolves no less
 TINY = np.float32(1e-30)
+ROUNDING = 1e-12
 TILE_ROWS, TILE_COLUMNS = 64, 1024  # stays in cache while all models use it
 
 Kernel = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -125,8 +126,10 @@ def descend(
         headroom, legroom = ceiling - coefficients[i], coefficients[j] - bottom
         product = raised[0][j] if j < split else raised[1][j - split]
         step = min(OVERSHOOT * pair_gap / _curvature(norms[i], norms[j], product), headroom, legroom)
-        coefficients[i] = ceiling if step == headroom else coefficients[i] + step
-        coefficients[j] = bottom if step == legroom else coefficients[j] - step
+        # Both may arrive at once. One left a rounding error short would count as free, and so decide the bias.
+        reach = step + ROUNDING * (abs(coefficients[i]) + abs(coefficients[j]))
+        coefficients[i] = ceiling if reach >= headroom else coefficients[i] + step
+        coefficients[j] = bottom if reach >= legroom else coefficients[j] - step
         for at in (i, j):
             above, below = _prices(coefficients[at], costs[at], epsilon)
             up[at], down[at] = above - edges[at], below - edges[at]
