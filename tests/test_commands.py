@@ -84,7 +84,7 @@ def test_check_run_and_export(audio_experiment):
 def test_help_and_evaluate_load_no_heavy_library():
     code = "import sys, evalframe.cli, evalframe; evalframe.evaluate([1, 0], [1, 0]); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"dask", "zarr", "xarray", "sklearn", "matplotlib"} & set(loaded)
+    assert not {"dask", "zarr", "xarray", "sklearn", "matplotlib", "numba", "boto3"} & set(loaded)
 
 
 @pytest.mark.parametrize(
