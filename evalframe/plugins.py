@@ -1,11 +1,23 @@
 """Importing the user's own stages for the command line. An experiment file never names code."""
 
+import hashlib
 import sys
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
 from evalframe.errors import InputError
+
+LOADED: dict[str, str | None] = {}  # each plug-in's module, with the digest that workers must also find
+
+
+def source_digest(module: str) -> str | None:
+    """Of the file that this process would import, if there is one."""
+    try:
+        found = find_spec(module)
+        return hashlib.sha256(Path(found.origin).read_bytes()).hexdigest() if found and found.origin else None
+    except (ImportError, OSError, ValueError):
+        return None
 
 
 def load_plugin(name: str) -> None:
@@ -21,3 +33,4 @@ def load_plugin(name: str) -> None:
     if path and Path(found.origin or "").resolve() != path:
         raise InputError(f"The plug-in {name} has the name of another module. Rename it.")
     import_module(module)
+    LOADED[module] = source_digest(module)

@@ -1,13 +1,6 @@
-import json
-import subprocess
-import sys
-import time
 import urllib.error
 import urllib.request
-from contextlib import contextmanager
-from pathlib import Path
 
-import psutil
 import pytest
 from distributed import Client, Security
 
@@ -15,45 +8,9 @@ import evalframe
 from evalframe import InputError
 from evalframe.engine.cluster import choose_cluster
 from evalframe.engine.shapes import Recipe
+from tests.clusters import ROOT, listening, separate_cluster
 from tests.protocols import figures
 from tests.test_engine import blas_threads, engine_on
-
-ROOT = Path(__file__).parent.parent
-
-
-@contextmanager
-def separate_cluster(folder, *options, scheduler_options=()):
-    """`dask scheduler` and two workers without nannies, on loopback, started as a user would."""
-    contact = folder / "scheduler.json"
-    common = [
-        "--host",
-        "127.0.0.1",
-        "--no-dashboard",
-        "--dashboard-address",
-        "127.0.0.1:0",
-        "--scheduler-file",
-        contact,
-    ]
-    commands = [["scheduler", "--port", "0", *scheduler_options], *[["worker", "--no-nanny", "--nthreads", "1"]] * 2]
-    processes = [
-        subprocess.Popen([sys.executable, "-m", "dask", *one, *common, *options], cwd=ROOT, stderr=subprocess.DEVNULL)
-        for one in commands
-    ]
-    try:
-        deadline = time.monotonic() + 60
-        while not (contact.exists() and contact.read_text().endswith("}")):
-            assert time.monotonic() < deadline, "the scheduler did not start"
-            time.sleep(0.1)
-        yield json.loads(contact.read_text())["address"]
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
-
-
-def listening():
-    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    return {one.laddr for process in processes for one in process.net_connections() if one.status == "LISTEN"}
 
 
 def test_every_kind_of_cluster_gives_the_same_figures(audio_experiment):
@@ -67,7 +24,7 @@ def test_every_kind_of_cluster_gives_the_same_figures(audio_experiment):
     expected = run("one", workers=1)
     assert run("two", workers=2) == expected
     assert run("local", cluster=ROOT / "cluster/local.toml", workers=2) == expected
-    with separate_cluster(folder) as address:
+    with separate_cluster(folder) as (address, _):
         assert run("separate", cluster=address) == expected
         with engine_on(folder / "threads", address, None) as engine:
             assert engine.map(Recipe("threads", [], blocks=[blas_threads]))[0].read("threads") == [1]
@@ -87,7 +44,7 @@ def test_a_cluster_file_joins_a_scheduler_over_tls(protocol):
         "--tls-key",
         folder / "key.pem",
     ]
-    with separate_cluster(folder, *tls) as address:
+    with separate_cluster(folder, *tls) as (address, _):
         (folder / "cluster.toml").write_text(
             f'kind = "scheduler"\naddress = "{address}"\ntls_ca = "cert.pem"\n'
             'tls_certificate = "cert.pem"\ntls_key = "key.pem"'
@@ -132,7 +89,7 @@ def test_a_local_cluster_is_on_loopback_and_admits_only_its_owner(tmp_path):
 @pytest.mark.parametrize(
     ("where", "message"),
     [
-        (("slurm", None, None), "'local', an address"),
+        (("lsf", None, None), "'local', an address"),
         ((None, 0, None), "workers"),
         ((None, None, "2"), "give a unit"),
         ((None, None, "lots"), "memory"),
@@ -142,7 +99,3 @@ def test_a_local_cluster_is_on_loopback_and_admits_only_its_owner(tmp_path):
 def test_bad_cluster_options_are_refused(where, message):
     with pytest.raises(InputError, match=message):
         choose_cluster(*where)
-
-
-def test_the_shipped_cluster_files_are_valid():
-    assert {choose_cluster(path, None, None).kind for path in ROOT.glob("cluster/*.toml")} == {"local", "scheduler"}

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import signal
 import sys
 from typing import Annotated
 
@@ -9,7 +10,7 @@ import typer
 from typer import Option
 
 import evalframe
-from evalframe.cli import experiments, listen, protocols, scoring, store
+from evalframe.cli import experiments, listen, protocols, scoring, store, submit
 from evalframe.cli.shared import say
 from evalframe.errors import InputError
 
@@ -22,6 +23,7 @@ app.command()(scoring.fuse)
 app.command()(listen.listen)
 app.command()(protocols.protocols)
 app.command()(store.store)
+app.command(context_settings=submit.CONTEXT)(submit.submit)
 
 
 def _print_version(asked: bool) -> None:
@@ -42,7 +44,16 @@ class _Messages(logging.Formatter):
         return ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
 
 
+def _stop(number: int, _: object) -> None:
+    """Unwind as on Ctrl-C, so that jobs are cancelled and temporary files removed."""
+    signal.signal(number, signal.SIG_IGN)  # a closing terminal may send it twice
+    sys.exit(128 + number)
+
+
 def main() -> None:
+    for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(number) == signal.SIG_DFL:  # nohup stays in force
+            signal.signal(number, _stop)
     gc.set_threshold(200_000)  # the default has the collector rescan the libraries again and again as they load
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     handler = logging.StreamHandler()

@@ -1,4 +1,4 @@
-"""Running task graphs on Dask: on threads of this process, or on a distributed cluster. A small job needs neither."""
+"""Task graphs, and running them on Dask's threads in this process. A small job needs no Dask."""
 
 import sys
 from abc import ABC, abstractmethod
@@ -6,13 +6,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import uuid4
 
 from threadpoolctl import ThreadpoolController
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 
 @lru_cache(maxsize=1)
@@ -38,7 +35,7 @@ def _on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
-def _graph(tasks: Sequence[Task]) -> dict[str, Any]:
+def task_graph(tasks: Sequence[Task]) -> dict[str, Any]:
     graph, waiting = {}, list(tasks)
     while waiting:
         if (task := waiting.pop()).key not in graph:
@@ -74,7 +71,7 @@ class Direct(Scheduler):
         def result(task: Task) -> Any:
             return task.function(*map(result, task.inputs))
 
-        covered = _graph(wanted).keys() | _graph([one for task in tasks for one in task.inputs]).keys()
+        covered = task_graph(wanted).keys() | task_graph([one for task in tasks for one in task.inputs]).keys()
         return [result(task) for task in [*wanted, *(task for task in tasks if task.key not in covered)]][: len(wanted)]
 
 
@@ -90,34 +87,8 @@ class Embedded(Scheduler):
         asked = [*wanted, *_markers(tasks)]
         # Dask's five hooks, of which only the one after each task is used.
         hooks = (None, None, None, lambda key, *_: advance() if key in watched else None, None)
-        results = dask.threaded.get(_graph(asked), [task.key for task in asked], pool=self.pool, callbacks=[hooks])
+        results = dask.threaded.get(task_graph(asked), [task.key for task in asked], pool=self.pool, callbacks=[hooks])
         return list(results[: len(wanted)])
-
-
-class Distributed(Scheduler):
-    def __init__(self, client: "Client") -> None:
-        self.client = client
-        workers = client.scheduler_info(n_workers=-1)["workers"].values()
-        self.worker_memory = min((worker["memory_limit"] or sys.maxsize for worker in workers), default=sys.maxsize)
-        self.slots = sum(worker["nthreads"] for worker in workers)
-
-    def run(self, tasks: Sequence[Task], advance: Callable[[], None], wanted: Sequence[Task] = ()) -> list[Any]:
-        from distributed import KilledWorker, as_completed
-
-        asked = [*wanted, *_markers(tasks)]
-        futures = self.client.get(_graph(asked), [task.key for task in asked], sync=False)
-        try:
-            for future in as_completed(futures[len(wanted) :], loop=self.client.loop):
-                if future.status != "finished":
-                    future.result()
-                advance()
-            return self.client.gather(futures[: len(wanted)])
-        except KilledWorker as error:
-            raise WorkersDied(
-                f"Workers died on the task {error.task}, most likely out of memory. Finished blocks are kept."
-            ) from error
-        finally:
-            self.client.cancel(futures)
 
 
 def _markers(tasks: Sequence[Task]) -> list[Task]:
