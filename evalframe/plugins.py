@@ -2,6 +2,7 @@
 
 import hashlib
 import sys
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,15 +10,17 @@ from pathlib import Path
 from evalframe.errors import InputError
 
 LOADED: dict[str, str | None] = {}  # each plug-in's module, with the digest that workers must also find
+_digests: dict[str, str | None] = {}
 
 
 def source_digest(module: str) -> str | None:
-    """Of the file that this process would import, if there is one."""
-    try:
-        found = find_spec(module)
-        return hashlib.sha256(Path(found.origin).read_bytes()).hexdigest() if found and found.origin else None
-    except (ImportError, OSError, ValueError):
-        return None
+    """Of the file that this process would import. Once it has, a later edit changes neither the code nor this."""
+    if module not in sys.modules or module not in _digests:
+        _digests[module] = None
+        with suppress(ImportError, OSError, ValueError):
+            if (found := find_spec(module)) and found.origin:
+                _digests[module] = hashlib.sha256(Path(found.origin).read_bytes()).hexdigest()
+    return _digests[module]
 
 
 def load_plugin(name: str) -> None:

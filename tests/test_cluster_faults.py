@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 
 import psutil
 import pytest
@@ -117,3 +118,14 @@ def test_what_a_worker_lacks_is_named(tmp_path):
         "plug-in no_such.module": {"plugins": {"no_such.module": "other"}},
     }.items():
         assert lack in replace(met, **changed).fault("w")
+
+
+def test_a_plug_in_edited_after_a_worker_imported_it_is_another_version(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (source := tmp_path / "edited_later.py").write_text("x = 1")
+    first = source_digest("edited_later")
+    source.write_text("x = 2")
+    assert (imported := source_digest("edited_later")) != first
+    import_module("edited_later")
+    source.write_text("x = 3")
+    assert source_digest("edited_later") == imported

@@ -121,6 +121,12 @@ def test_a_job_that_the_queue_kills_is_replaced_until_that_is_hopeless(queue, tm
             results_of(scheduler, "name", partial(worker_name, 1))
 
 
+def test_a_task_longer_than_the_walltime_is_not_tried_for_ever(queue, monkeypatch):
+    monkeypatch.setattr("evalframe.engine.cluster.fleet.MAX_FRUITLESS_JOBS", 1)
+    with pytest.raises((OSError, InputError), match="walltime"), queue("pbs", walltime="00:00:06") as scheduler:
+        results_of(scheduler, "slow", partial(time.sleep, 60))
+
+
 @pytest.mark.parametrize(
     ("kind", "settings", "message"),
     [

@@ -77,6 +77,15 @@ def test_a_submitted_driver_gives_the_same_figures(slurm, hindered):
     assert hindered.stored(out) == hindered.clean
 
 
+def test_a_cancelled_driver_job_takes_its_waiting_workers_along(slurm, hindered):
+    _, cluster = slurm.cluster(queue="stopped", driver={"queue": "main"})
+    submit = [sys.executable, "-m", "evalframe", "submit", cluster, *hindered.arguments("cancelled")]
+    job = slurm.call(*submit, cwd=hindered.folder).stdout.strip()
+    wait_until(lambda: slurm.queue() == ["PENDING", "RUNNING"])
+    slurm.call("scancel", job)
+    wait_until(lambda: not slurm.queue(), 30)
+
+
 def test_a_worker_retires_before_its_walltime_and_is_replaced(slurm, hindered):
     driver, worker = hindered.held("retiring", *slurm.cluster(workers=1, walltime="00:00:24"), enter=slurm.enter)
     job = worker.parent()

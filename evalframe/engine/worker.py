@@ -27,6 +27,7 @@ GPU = "evalframe-gpu"  # the resource that the GPU pool's workers have
 RETIRING = "evalframe-retiring"  # where the scheduler notes the jobs that are near their walltime
 CONNECT_SECONDS = 30
 START_SECONDS = 300
+CLOSE_SECONDS = 2
 
 # Dask serves HTTP without TLS even with the dashboard off, so it is left nothing to serve.
 PRIVATE_CLUSTER = {
@@ -110,7 +111,7 @@ async def _serve(duty: Duty, security: Security, folder: str) -> None:
         gathered = [asyncio.gather(*ending, return_exceptions=True) for ending in endings]
         await asyncio.wait(gathered, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        await asyncio.gather(*(nanny.close(timeout=2) for nanny in nannies), return_exceptions=True)
+        await asyncio.wait([asyncio.ensure_future(nanny.close(timeout=1)) for nanny in nannies], timeout=CLOSE_SECONDS)
 
 
 def main() -> None:
@@ -118,11 +119,18 @@ def main() -> None:
     certificate, key = json.loads(sys.stdin.readline())
     security = Security(tls_ca_file=certificate, tls_worker_cert=certificate, tls_worker_key=key)
     sys.path += [path for path in duty.paths if path not in sys.path]
+    status = 0
     try:
         with dask.config.set(PRIVATE_CLUSTER), scratch_folder(duty.scratch) as folder, suppress(asyncio.CancelledError):
-            asyncio.run(_serve(duty, security, folder))
-    except (OSError, ValueError) as error:
-        sys.exit(f"Error: the job could not serve the scheduler at {duty.scheduler}: {error}")
+            asyncio.new_event_loop().run_until_complete(_serve(duty, security, folder))
+    except Exception as error:
+        print(f"Error: cannot serve the scheduler at {duty.scheduler}: {error.__cause__ or ''} {error}", flush=True)
+        status = 1
+    # A nanny that is closed while it restarts its worker can hang, and would keep the job in the queue.
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            child.terminate()  # which Python's resource tracker ignores, so that it can still tidy up
+    os._exit(status)
 
 
 if __name__ == "__main__":

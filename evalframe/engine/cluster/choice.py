@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import psutil
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_validator, model_validator
 
 from evalframe.errors import InputError
 from evalframe.formats.files import read_toml
@@ -73,6 +73,16 @@ class Request(Settings):
     setup: tuple[Line, ...] = ()
     pod: dict[str, JsonValue] = Field(default_factory=dict)
     container: dict[str, JsonValue] = Field(default_factory=dict)
+
+    @field_validator("container")
+    @classmethod
+    def _can_be_added_to(cls, container: dict[str, Any]) -> dict[str, Any]:
+        resources = container.get("resources", {})
+        if not (isinstance(resources, dict) and all(isinstance(one, dict) for one in resources.values())):
+            raise ValueError("resources holds the tables requests and limits")
+        if not isinstance(container.get("env", []), list):
+            raise ValueError('env is a list, as in [{ name = "A", value = "1" }]')
+        return container
 
 
 class Driver(Request):

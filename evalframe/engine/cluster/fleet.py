@@ -32,6 +32,8 @@ RETRY_SECONDS = 5
 MAX_FAILURES = 3
 MAX_FRUITLESS_JOBS = 5  # for each place; Dask gives a task up once it has killed four workers
 NANNY_MEMORY = 256 << 20
+# Runs the last whole line that it was sent once its input closes, which it does even if the driver is killed.
+JANITOR = 'trap "" HUP INT TERM; while IFS= read -r line; do last=$line; done; eval "$last"'
 
 
 class _Crew:
@@ -83,9 +85,8 @@ class Fleet:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        # A shell that runs the last whole line it was sent once its input closes, even if this process is killed.
         self._janitor = subprocess.Popen(
-            ["sh", "-c", 'while IFS= read -r line; do last=$line; done; eval "$last"'],
+            ["sh", "-c", JANITOR],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -141,7 +142,7 @@ class Fleet:
             tasks = self._scheduler.unfinished[crew.is_gpu]
             self._scale(crew, crew.target(tasks if crew.is_gpu else min(tasks, advised)))
         if self._cluster.hosts:  # there is no queue to wait for, so every host is checked before work starts
-            self.is_ready = all(job.connected == job.size for job in self._jobs)
+            self.is_ready |= all(job.connected == job.size for job in self._jobs)
         else:
             self.is_ready = self.crews[0].has_served
 
@@ -180,9 +181,7 @@ class Fleet:
         is_stuck = self._scheduler.unfinished.total() and self._scheduler.finished == self._progress
         self._progress, self._fruitless = self._scheduler.finished, self._fruitless + 1 if is_stuck else 0
         if self._fruitless >= MAX_FRUITLESS_JOBS * sum(len(crew.sizes) for crew in self.crews):
-            raise OSError(
-                f"{self._fruitless} jobs ended and no task did. Is the walltime too short? {story}"
-            )
+            raise OSError(f"{self._fruitless} jobs ended and no task did. Is the walltime too short? {story}")
 
     def _failed(self, crew: _Crew, message: str) -> None:
         """A bad node, or a limit on jobs, need not end a run that has other workers."""

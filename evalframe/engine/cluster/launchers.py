@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
+from unittest.mock import patch
 
 from evalframe.engine.cluster.choice import ONE_LINE, Cluster, Request
 from evalframe.errors import InputError
@@ -134,7 +135,9 @@ class Batch(Launcher):
 
     def __init__(self, cluster: Cluster, folder: Path) -> None:
         super().__init__(cluster, folder)
-        import_extra("dask_jobqueue", "jobqueue", f'A cluster of kind "{cluster.kind}"')
+        # On import it would make Ctrl-C end the process with status 0, or fail outside the main thread.
+        with patch("signal.signal"):
+            import_extra("dask_jobqueue", "jobqueue", f'A cluster of kind "{cluster.kind}"')
         self._job = getattr(sys.modules[f"dask_jobqueue.{cluster.kind}"], self.job_class)
         self.program = self._job.submit_command
 
@@ -214,7 +217,7 @@ class Sge(Batch):
 
 
 class Ssh(Launcher):
-    """Dask's SSHCluster would put the key on the remote command line, and start its scheduler on a host."""
+    """Dask's SSHCluster passes all options and configuration, a key included, on the remote command line."""
 
     program = "ssh"
 

@@ -8,7 +8,7 @@ from typing import Any
 import dask
 import psutil
 from distributed import Client, LocalCluster, Security
-from distributed.utils import get_ip, get_ip_interface
+from distributed.utils import get_ip, get_ip_interface, silence_logging_cmgr
 
 from evalframe.engine.cluster.admission import Requirements
 from evalframe.engine.cluster.choice import Cluster
@@ -32,6 +32,7 @@ def join(cluster: Cluster, store: Location, stack: ExitStack) -> Distributed:
         "tls_client_key": cluster.tls_key,
     }
     security = Security(**{name: str(path) for name, path in files.items() if path})
+    stack.enter_context(silence_logging_cmgr(logging.CRITICAL))  # a lost scheduler is reported once, and in words
     try:
         client = Client(cluster.address, security=security, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, TypeError, ValueError, RuntimeError) as error:
@@ -82,6 +83,7 @@ def start_fleet(cluster: Cluster, store: Location, stack: ExitStack) -> Distribu
 
 def _start(stack: ExitStack, **options: Any) -> Client:
     stack.enter_context(dask.config.set(PRIVATE_CLUSTER))
+    stack.enter_context(silence_logging_cmgr(logging.CRITICAL))  # the cluster's own ends before its last words
     security = Security.temporary()
     local = LocalCluster(
         threads_per_worker=1,
