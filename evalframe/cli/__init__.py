@@ -46,7 +46,7 @@ class _Messages(logging.Formatter):
 
 def _stop(number: int, _: object) -> None:
     """Unwind as on Ctrl-C, so that jobs are cancelled and temporary files removed."""
-    signal.signal(number, signal.SIG_IGN)  # a closing terminal may send it twice
+    signal.signal(number, signal.SIG_DFL)  # a second one does not wait for running tasks
     sys.exit(128 + number)
 
 
