@@ -24,6 +24,10 @@ class UnusableUtterance(InputError):
     """One utterance cannot give a vector. The run may drop it if the user allows that."""
 
 
+class UnfitCluster(InputError):
+    """Workers cannot start, or lack something. That is no fault of the system that they were to work for."""
+
+
 class Problems:
     """Gathers problems so that one run names all of them."""
 

@@ -41,6 +41,14 @@ def test_a_worker_out_of_memory_is_named_as_that(hindered):
     assert hindered.figures("memory") == hindered.clean
 
 
+def test_a_point_that_kills_workers_fails_alone(hindered):
+    (hindered.folder / "hog").touch()
+    sweep = "--override", f"sweep.svm.transforms=[[], [{{kind='hindrance', folder='{hindered.folder}'}}]]"
+    said = ended(hindered.start("point", *LOCAL, "--memory", "500MB", *sweep), 1)
+    hindered.release()
+    assert "1 point failed: WorkersDied" in said and "1 of 2 points failed" in said
+
+
 def test_a_killed_scheduler_is_a_clear_error(hindered, tmp_path):
     import_plugin = ("--preload", "import sys; sys.path.append('tests')")
     with separate_cluster(tmp_path, *import_plugin, workers=1) as (address, (scheduler, _)):

@@ -26,7 +26,7 @@ from evalframe.engine.scheduler import Scheduler, Task
 from evalframe.engine.scratch import Held, Scratch, scratch_folder
 from evalframe.engine.store import Block, Grid
 from evalframe.engine.usage import Usage
-from evalframe.errors import InputError
+from evalframe.errors import InputError, UnfitCluster
 from evalframe.stage import Arrays, Batch, Footprint, Trained
 
 MAX_REPAIRS = 3
@@ -231,6 +231,8 @@ class Engine:
         self._booking.owner = system
         try:
             yield
+        except UnfitCluster:
+            raise
         except InputError as error:
             prefix = f"System {system}{f', part {part}' if part else ''}: " * named
             raise InputError(*(prefix + problem for problem in error.problems)) from error

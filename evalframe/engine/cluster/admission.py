@@ -12,7 +12,7 @@ from distributed import get_worker
 from distributed.utils import sync
 
 from evalframe.engine.locations import Location
-from evalframe.errors import InputError, some
+from evalframe.errors import InputError, UnfitCluster, some
 from evalframe.plugins import LOADED, source_digest
 from evalframe.version import __version__
 
@@ -69,6 +69,6 @@ def once_admitted(ticket: str, function: Callable[..., Any], *arguments: Any) ->
         worker = get_worker()
         requirements = pickle.loads(sync(worker.loop, worker.scheduler.get_metadata, keys=[ticket]))
         if fault := requirements.fault(worker.address):
-            raise InputError(fault)
+            raise UnfitCluster(fault)
         _met_tickets.add(ticket)
     return function(*arguments)

@@ -22,7 +22,7 @@ from evalframe.engine.artifact import forget_loaded
 from evalframe.engine.cluster.admission import Requirements, fault_of_worker, once_admitted, size_of
 from evalframe.engine.scheduler import Scheduler, Task, WorkersDied, task_graph
 from evalframe.engine.worker import GPU
-from evalframe.errors import InputError
+from evalframe.errors import UnfitCluster
 
 GPU_STAGES = ("xvector", "onnx")
 POLL_SECONDS = 0.2
@@ -118,7 +118,7 @@ class Distributed(Scheduler):
             elif fault:
                 problems.append(f"Worker {address}: it does not run evalframe {requirements.version}: {fault!r}.")
         if problems:
-            raise InputError(*problems)
+            raise UnfitCluster(*problems)
         ticket = f"evalframe-{uuid4().hex}"
         self._call(partial(self.client.set_metadata, ticket, pickle.dumps(requirements)))
         self._requirements, self._ticket = requirements, ticket

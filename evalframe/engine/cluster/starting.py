@@ -52,7 +52,10 @@ def start_local(cluster: Cluster, workers: int, store: Location, stack: ExitStac
     except OSError as error:
         raise InputError(f"Cannot use the scratch folder {cluster.scratch}: {error.strerror}.") from error
     memory = cluster.memory or psutil.virtual_memory().total // workers
-    client = _start(stack, n_workers=workers, memory_limit=memory, host=LOOPBACK, local_directory=folder)
+    try:
+        client = _start(stack, n_workers=workers, memory_limit=memory, host=LOOPBACK, local_directory=folder)
+    except RuntimeError as error:
+        raise OSError(f"A worker died as it started: {error.__cause__ or error}") from error
     scheduler = Distributed(client, Requirements(store))
     stack.callback(scheduler.end, OSError(STOPPED))
     scheduler.begin(scheduler.workers)
