@@ -12,6 +12,7 @@ import numpy as np
 
 from evalframe.engine.artifact import Artifact, grouped
 from evalframe.engine.matrix import Layout, MatrixSet
+from evalframe.engine.regrouping import condensed
 from evalframe.engine.scratch import Held
 from evalframe.engine.shapes import Engine
 from evalframe.engine.store import Grid
@@ -37,10 +38,10 @@ def count_matrix(engine: Engine, scores: Artifact, stored: MatrixSet, breakdown:
     layout, counts = stored.layout, stored.layout["counts"]
     with_targets = np.unique(layout["targets"] // layout.panels.size).tolist()
     calls = [partial(_targets, scores, layout, some, len(with_targets)) for some in _runs(with_targets)]
-    found = engine.fold("targets", calls, partial(added, joined=("score", "sample")))
-    score, pairs = found["score"], layout.panels.pairs(layout["targets"])
+    merge = partial(added, joined=("score", "sample"))
+    score, thresholds = condensed(engine, "targets", calls, merge, _with_thresholds)
+    pairs = layout.panels.pairs(layout["targets"])
     cell = layout["cells"][layout["model_class"][pairs["model"]], layout["test_class"][pairs["test"]]]
-    thresholds = plot_thresholds([found["sample"] if len(found["sample"]) else score, score])
     conditions = list(breakdown.conditions(stored.cells, counts, thresholds))
     views = [view for condition in conditions for view in condition.views]
     by_cell = Scores.by_cell(score, cell if counts.shape[1] > 1 else None, counts.shape[1])
@@ -54,7 +55,7 @@ def count_matrix(engine: Engine, scores: Artifact, stored: MatrixSet, breakdown:
         )
         runs = _runs(range(layout.panels.count), -(-TRIALS_PER_TARGET * len(score) // layout.panels.size))
         calls = [partial(_count, scores, layout, views, corners, cllr, some) for some in runs]
-        counted = engine.fold("counting", calls, partial(added, joined=["extremes"]))
+        counted = engine.fold("counting", calls, _both_counted)
     per_id = {
         side: (layout[f"{side}_counts"].astype(np.uint32), sides.pop(side).eers(counted.pop(side), breakdown))
         for side in SIDES
@@ -66,6 +67,12 @@ def count_matrix(engine: Engine, scores: Artifact, stored: MatrixSet, breakdown:
     loss = np.array([counted["loss"], np.bincount(cell, log_loss(-score), counts.shape[1])]) if cllr else None
     is_constant = bool(np.ptp(np.r_[counted["extremes"], score.min(), score.max()]) == 0)
     return Findings(Sums(counts, loss, None), thresholds, conditions, summaries, per_id, is_constant)
+
+
+def _both_counted(first: Arrays, second: Arrays) -> Arrays:
+    counted = added(first, second, joined=["extremes"])
+    extremes = np.sort(counted["extremes"])
+    return counted | {"extremes": np.r_[extremes[:1], extremes[-1:]]}
 
 
 def _runs(blocks: Sequence[int], fewest: int = 1) -> list[Sequence[int]]:
@@ -82,6 +89,11 @@ def _targets(scores: Artifact, layout: Layout, blocks: Sequence[int], of_so_many
         chosen = np.random.default_rng(block).integers(len(values), size=-(-SAMPLED // of_so_many))
         sampled.append(values[chosen[layout.labels(block)[chosen] == NONTARGET]])
     return {"score": np.concatenate(found), "sample": np.concatenate(sampled)}
+
+
+def _with_thresholds(found: Arrays) -> tuple[np.ndarray, np.ndarray]:
+    score, sample = found["score"], found["sample"]
+    return score, plot_thresholds([sample if len(sample) else score, score])
 
 
 @dataclass(frozen=True)

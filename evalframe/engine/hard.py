@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from evalframe.engine.artifact import Artifact
-from evalframe.engine.scratch import PIECE_ROWS, Held, Scratch, Slices, collect, regrouped
+from evalframe.engine.regrouping import in_blocks
+from evalframe.engine.scratch import PIECE_ROWS, Held, Scratch, Slices, collect
 from evalframe.engine.shapes import Engine, Facts, Recipe
 from evalframe.engine.store import Block, Grid
 from evalframe.engine.trials import StoredSet, used
@@ -75,7 +76,7 @@ def _find(engine: Engine, search: Search, cells: int) -> Facts:
             if not (rows := int(lengths.sum())):
                 return None
             grid = Grid.even("trial", min(rows, search.most_kept or rows), PIECE_ROWS)
-            blocks = [partial(_table_block, piece) for piece in regrouped([one[name] for one in held], lengths, grid)]
+            blocks = [partial(_table_block, piece) for piece in in_blocks([one[name] for one in held], lengths, grid)]
             return engine.map(Recipe("hard-list", [VERSION, search, name], grid, blocks))[0]
 
         listed, common_lengths = table("listed", counts["lengths"]), counts.pop("common_lengths")

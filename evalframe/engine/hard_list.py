@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import count
+from operator import or_
 from pathlib import Path
 
 import numpy as np
@@ -36,12 +37,16 @@ def write_hard_list(outcome: SetOutcome, table: Artifact | None, path: Path, of_
 def _whole_tests(outcome: SetOutcome, table: Artifact) -> list[Callable[[], Arrays]]:
     """A language's score is set against the others' on the same test, so part of a test would score differently."""
     assert outcome.hard
-    is_hard, starts = np.zeros(outcome.trials.keying.tests, bool), outcome.hard.starts
-    for block in range(table.block_count):
-        is_hard[table.read("test", [block])] = True
+    tests, starts = outcome.trials.keying.tests, outcome.hard.starts
+    parts = [partial(_listed_tests, table, tests, block) for block in range(table.block_count)]
+    is_hard = outcome.engine.fold("hard-list", parts, or_)
     return [
         partial(_of_tests, outcome.tables, table, is_hard, starts[at : at + 2], at) for at in range(len(starts) - 1)
     ]
+
+
+def _listed_tests(table: Artifact, tests: int, block: int) -> np.ndarray:
+    return np.bincount(table.read("test", [block]), minlength=tests) > 0
 
 
 def _of_tests(tables: Tables, table: Artifact, is_hard: np.ndarray, listed: np.ndarray, block: int) -> Arrays:

@@ -8,10 +8,12 @@ covers few tiles and nothing depends on the order of the user's file.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import add
 
 import numpy as np
 
 from evalframe.engine.parsing import Parsed, Part
+from evalframe.engine.regrouping import CutRun, Pieces, both_added, condensed
 from evalframe.engine.scratch import (
     Held,
     HeldLookups,
@@ -31,6 +33,8 @@ from evalframe.stage import Arrays
 TILE_BITS = 9
 TILE = 1 << TILE_BITS
 PAIR = ("model", "test", "variant")
+SAMPLED_PER_PIECE = 16
+RUNS_PER_TASK = 32
 
 
 @dataclass(frozen=True)
@@ -88,11 +92,19 @@ class Runs:
     rows: int
     sample: np.ndarray
 
-    def cut_at(self, keys: np.ndarray) -> list[Slices]:
+    def pieces(self, engine: Engine, scratch: Scratch, keys: np.ndarray) -> Pieces:
         """The rows below the first key, between each two, and from the last on."""
-        return pieces_of(
-            self.held, [np.r_[0, (own := run.view("key")).searchsorted(keys), len(own)] for run in self.held]
-        )
+        starts = range(0, len(self.held), RUNS_PER_TASK)
+        parts = [partial(_cut, self.held[start : start + RUNS_PER_TASK], keys) for start in starts]
+        return condensed(engine, "cutting", parts, add, partial(Pieces.of, scratch))
+
+    def cut_at(self, keys: np.ndarray) -> list[Slices]:
+        """The same pieces, found and held by this process."""
+        return pieces_of(*zip(*_cut(self.held, keys), strict=True))
+
+
+def _cut(runs: Sequence[Held], keys: np.ndarray) -> list[CutRun]:
+    return [(run, np.r_[0, (own := run.view("key")).searchsorted(keys), len(own)]) for run in runs]
 
 
 def sort_into_runs(
@@ -104,8 +116,15 @@ def sort_into_runs(
     settings = scratch, keying, dictionaries, list(numbers), columns, parsed.selection.file.anonymous
     placed = zip(parsed.parts, parsed.lines_before, strict=False)
     share = sample_share(parsed.rows)
-    runs, samples = zip(*engine.each("sorting", [partial(_run, *settings, share, *one) for one in placed]), strict=True)
-    return Runs(runs, columns, parsed.rows, np.concatenate(samples))
+    parts = [partial(_run, *settings, share, *one) for one in placed]
+    return condensed(engine, "sorting", parts, both_added, partial(_as_runs, columns, parsed.rows))
+
+
+def _as_runs(columns: Sequence[str], rows: int, found: tuple[list[Held], list[np.ndarray]]) -> Runs:
+    """A few quantiles of the sample cut pieces as evenly as all of it."""
+    sample = np.concatenate(found[1])
+    quantiles = splitters(sample, SAMPLED_PER_PIECE * rows if len(sample) else 0)
+    return Runs(found[0], columns, rows, np.r_[sample[:1], quantiles])
 
 
 def _run(
@@ -118,7 +137,7 @@ def _run(
     share: float,
     part: Part,
     lines_before: int,
-) -> tuple[Held, np.ndarray]:
+) -> tuple[list[Held], list[np.ndarray]]:
     columns = part.held.read([*dimensions, *(name for name in names if name not in dimensions)])
     columns["line"] = columns["line"] + np.uint32(lines_before)
     keys = columns["line"] * np.int64(keyed_by_line)  # adding to np.zeros would fault each page twice
@@ -135,7 +154,7 @@ def _run(
         keys, columns = keys[known], {name: column[known] for name, column in columns.items()}
     keys, order = sorted_with_order(keys)
     run = {name: column.take(order) for name, column in columns.items()} | {"key": keys}
-    return scratch.hold(run), sample_of(keys, share)
+    return [scratch.hold(run)], [sample_of(keys, share)]
 
 
 def _numbers(held: Held, name: str, lookups: HeldLookups, numbers_of_rest: Held) -> np.ndarray:
@@ -154,13 +173,12 @@ def distinct_keys(engine: Engine, scratch: Scratch, files: Sequence[Runs]) -> li
     """The keys of all files, each once, as consecutive pieces and their lengths."""
     rows, sample = sum(one.rows for one in files), np.concatenate([one.sample for one in files])
     together = Runs([run for one in files for run in one.held], (), rows, sample)
-    return engine.each(
-        "merging", [partial(_distinct, scratch, piece) for piece in together.cut_at(splitters(sample, rows))]
-    )
+    pieces = together.pieces(engine, scratch, splitters(sample, rows))
+    return engine.each("merging", [partial(_distinct, scratch, pieces, piece) for piece in range(pieces.count)])
 
 
-def _distinct(scratch: Scratch, piece: Slices) -> tuple[Held, int]:
-    keys = np.sort(collect(piece, ["key"])["key"])
+def _distinct(scratch: Scratch, pieces: Pieces, piece: int) -> tuple[Held, int]:
+    keys = np.sort(collect(pieces.slices(piece), ["key"])["key"])
     if (repeated := keys[1:] == keys[:-1]).any():
         keys = keys[np.r_[True, ~repeated]]
     return scratch.hold({"key": keys}), len(keys)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from evalframe.engine.regrouping import condensed
 from evalframe.engine.scratch import Held, HeldLookups, Scratch
 from evalframe.engine.shapes import Engine
 from evalframe.errors import InputError
@@ -88,16 +89,13 @@ def parse(engine: Engine, scratch: Scratch, selection: Selection, known: HeldLoo
         # Whether a column compares as numbers must not depend on the block.
         texts = engine.each("typing", [partial(_text_columns, selection, block) for block in blocks])
         selection = selection.with_text_columns(dict(ChainMap(*texts)))
-    parsed = engine.fold("reading", [partial(_parse, scratch, selection, known, block) for block in blocks], _merge)
+    parts = [partial(_parse, scratch, selection, known, block) for block in blocks]
+    parsed = condensed(engine, "reading", parts, _merge, _without_repeats)
     if parsed.lines_before[-1] >= MAX_LINES:
         raise InputError(f"{selection.file.path} is past the limit of {MAX_LINES:,} lines.")
     placed = zip(parsed.parts, parsed.lines_before, strict=False)
     if faults := [part.fault.moved(lines) for part, lines in placed if part.fault]:
         raise BadRows(reduce(RowFault.with_more, (one for one in faults if one.fault == faults[0].fault)))
-    if len(blocks) > 1:
-        parsed = _within_limits(
-            replace(parsed, values={name: factorize(one)[0] for name, one in parsed.values.items()})
-        )
     return parsed
 
 
@@ -143,6 +141,12 @@ def _merge(first: Parsed, second: Parsed) -> Parsed:
         if 8 * recur > RECURRENCE_SAMPLE or len(values[name]) > LIMITS[name]:
             values[name] = factorize(values[name])[0]
     return _within_limits(replace(first, parts=[*first.parts, *second.parts], values=values))
+
+
+def _without_repeats(parsed: Parsed) -> Parsed:
+    if len(parsed.parts) == 1:
+        return parsed
+    return replace(parsed, values={name: factorize(one)[0] for name, one in parsed.values.items()})
 
 
 def _within_limits(parsed: Parsed) -> Parsed:

@@ -6,12 +6,13 @@ the few corners of the ROC that can decide a figure. Per-model and per-test figu
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from operator import add
 
 import numpy as np
 
 from evalframe.engine.columns import Columns
-from evalframe.engine.scratch import Held, Scratch, Slices, collect, pieces_of, sample_of, sample_share, splitters
+from evalframe.engine.regrouping import CutRun, Pieces, both_added, condensed
+from evalframe.engine.scratch import Held, Scratch, collect, sample_of, sample_share, splitters
 from evalframe.engine.shapes import Engine
 from evalframe.engine.trials import StoredSet, StoredTrials
 from evalframe.formats.declarations import NO_DECISION, NONTARGET, TARGET
@@ -25,7 +26,7 @@ from evalframe.sorting import selection, sort_in_place
 from evalframe.stage import Arrays, added
 
 CLASSES = (NONTARGET, TARGET)
-SAMPLED = ("extremes", "sample", *(f"sample{label}" for label in CLASSES), *SIDES)
+SAMPLED = ("extremes", "score", *(f"sample{label}" for label in CLASSES), *SIDES)
 
 
 def rank_list(
@@ -33,17 +34,19 @@ def rank_list(
 ) -> Findings:
     cells, share = stored.cells, sample_share(stored.trials)
     parts_of_survey = [partial(_survey, columns, len(cells), breakdown.sides, share, at) for at in columns.blocks]
-    survey = engine.fold("counting", parts_of_survey, partial(added, joined=SAMPLED))
+    survey = condensed(
+        engine, "counting", parts_of_survey, partial(added, joined=SAMPLED), partial(_without_samples, stored.trials)
+    )
     sums = Sums(survey["counts"], survey["loss"], None if survey["undecided"] else survey["accepted"])
-    thresholds = plot_thresholds([survey[f"sample{label}"] for label in CLASSES])
+    thresholds = survey["thresholds"]
     conditions = list(breakdown.conditions(cells, sums.counts, thresholds))
     views = [view for condition in conditions for view in condition.views]
-    ranked = _rank(engine, columns, views, sums.counts, splitters(survey["sample"], stored.trials))
+    ranked = _rank(engine, columns, views, sums.counts, survey["score edges"])
     per_id = {}
     for side in breakdown.sides:
-        edges = np.r_[0, splitters(survey[side], stored.trials), getattr(trials.keying, f"{side}s")]
+        edges = np.r_[0, survey[f"{side} edges"], getattr(trials.keying, f"{side}s")]
         per_id[side] = _per_id(engine, columns, side, np.unique(edges), breakdown.wanted.eer)
-    is_constant = bool(survey["extremes"].min() == survey["extremes"].max())
+    is_constant = bool(survey["is_constant"])
     return Findings(sums, thresholds, conditions, dict(zip(views, ranked, strict=True)), per_id, is_constant)
 
 
@@ -52,7 +55,7 @@ def _survey(columns: Columns, cells: int, sides: Sequence[str], share: float, bl
     score, decision = trials["score"], trials.get("decision")
     undecided = len(score) if decision is None else np.count_nonzero(decision == NO_DECISION)
     sums = {"counts": np.zeros((2, cells), np.int64), "loss": np.zeros((2, cells)), "accepted": np.zeros((2, cells))}
-    samples = {"sample": sample_of(score, share), **{side: sample_of(trials[side], share) for side in sides}}
+    samples = {name: sample_of(trials[name], share) for name in ("score", *sides)}
     for label in CLASSES:
         rows = selection(trials["label"] == label)
         own = score[rows]
@@ -67,33 +70,40 @@ def _survey(columns: Columns, cells: int, sides: Sequence[str], share: float, bl
     return sums | samples | {"undecided": np.array(undecided), "extremes": extremes}
 
 
+def _without_samples(trials: int, survey: Arrays) -> Arrays:
+    """The sums, and what the samples were taken for."""
+    return {name: one for name, one in survey.items() if name not in SAMPLED} | {
+        **{f"{name} edges": splitters(survey[name], trials) for name in ("score", *SIDES) if name in survey},
+        "thresholds": plot_thresholds([survey[f"sample{label}"] for label in CLASSES]),
+        "is_constant": np.array(survey["extremes"].min() == survey["extremes"].max()),
+    }
+
+
 def _rank(
     engine: Engine, columns: Columns, views: Sequence[View], counts: np.ndarray, edges: np.ndarray
 ) -> list[Summary]:
     """Ranges lie strictly between the edges. Scores equal to an edge are only counted, however many tie there."""
     with engine.scratch() as scratch:
         calls = [partial(_score_runs, scratch, columns, counts.shape[1], edges, block) for block in columns.blocks]
-        runs, sizes = engine.fold("sorting", calls, _both_added)
-        lower = np.cumsum(sizes, axis=0) - sizes
-        pieces = zip(
-            *(pieces_of(*zip(*(run[label] for run in runs), strict=True))[::2] for label in CLASSES), strict=True
-        )
-        between = engine.each(
-            "ranking", [partial(_range, views, counts, *one) for one in zip(lower[::2], pieces, strict=True)]
-        )
-    ranges = between[:1]
-    for edge, size, below, following in zip(edges, sizes[1::2], lower[1::2], between[1:], strict=True):
-        ranges += [_summaries(views, [Scores.tied(edge, own) for own in size], counts, below), following]
-    return [Summary.joined([one[at] for one in ranges if at in one]) for at in range(len(views))]
+        stretches = condensed(engine, "sorting", calls, both_added, partial(_stretches, scratch))
+        parts = [partial(_range, views, counts, *stretches, *one) for one in enumerate([*edges, None])]
+        return condensed(engine, "ranking", parts, add, partial(_joined, len(views)))
 
 
-def _both_added(first: tuple[Any, Any], second: tuple[Any, Any]) -> tuple[Any, Any]:
-    return first[0] + second[0], first[1] + second[1]
+def _stretches(scratch: Scratch, found: tuple[list[list[CutRun]], np.ndarray]) -> tuple[list[Pieces], Held]:
+    """Ranges and edges take turns. Each class's pieces, and the trials in and below each (stretch, class, cell)."""
+    runs, sizes = found
+    counts = {"sizes": sizes.ravel(), "lower": (np.cumsum(sizes, axis=0) - sizes).ravel()}
+    return [Pieces.of(scratch, own) for own in zip(*runs, strict=True)], scratch.hold(counts)
+
+
+def _joined(views: int, ranges: Sequence[dict[int, Summary]]) -> list[Summary]:
+    return [Summary.joined([one[at] for one in ranges if at in one]) for at in range(views)]
 
 
 def _score_runs(
     scratch: Scratch, columns: Columns, cells: int, edges: np.ndarray, block: int
-) -> tuple[list[list[tuple[Held, np.ndarray]]], np.ndarray]:
+) -> tuple[list[list[CutRun]], np.ndarray]:
     """Each class's sorted scores and their cuts, and the trials by (stretch, class, cell)."""
     trials, runs, sizes = columns.read(block, "score", "cell"), [], []
     for label in CLASSES:
@@ -117,10 +127,22 @@ def _score_runs(
     return [runs], np.stack(sizes, axis=1)
 
 
-def _range(views: Sequence[View], counts: np.ndarray, lower: np.ndarray, piece: Sequence[Slices]) -> dict[int, Summary]:
-    cells = counts.shape[1]
-    classes = [collect(own, ["score", "cell"] if cells > 1 else ["score"]) for own in piece]
-    return _summaries(views, [Scores.by_cell(one["score"], one.get("cell"), cells) for one in classes], counts, lower)
+def _range(
+    views: Sequence[View],
+    counts: np.ndarray,
+    pieces: Sequence[Pieces],
+    stretches: Held,
+    number: int,
+    edge: np.floating | None,
+) -> list[dict[int, Summary]]:
+    """The summaries of a range, and of the edge above it."""
+    cells, own = counts.shape[1], slice(2 * number * counts.size, (2 * number + 2) * counts.size)
+    sizes, lower = (one.reshape(-1, 2, cells) for one in stretches.read(["sizes", "lower"], own).values())
+    classes = [collect(one.slices(2 * number), ["score", "cell"] if cells > 1 else ["score"]) for one in pieces]
+    scores = [[Scores.by_cell(one["score"], one.get("cell"), cells) for one in classes]]
+    if edge is not None:
+        scores.append([Scores.tied(edge, size) for size in sizes[1]])
+    return [_summaries(views, one, counts, below) for one, below in zip(scores, lower, strict=True)]
 
 
 def _summaries(
@@ -138,27 +160,27 @@ def _per_id(
     """The trials (id, class) and the EER of every model, or of every test."""
     with engine.scratch() as scratch:
         calls = [partial(_id_run, scratch, columns, side, edges, block) for block in columns.blocks]
-        pieces = pieces_of(*zip(*engine.each(f"by-{side}", calls), strict=True))
-        ranges = zip(pieces, edges, edges[1:], strict=False)
-        results = engine.each(f"per-{side}", [partial(_group_eers, side, definition, *one) for one in ranges])
+        pieces = condensed(engine, f"by-{side}", calls, add, partial(Pieces.of, scratch))
+        ranges = zip(range(pieces.count), edges, edges[1:], strict=False)
+        results = engine.each(f"per-{side}", [partial(_group_eers, side, definition, pieces, *one) for one in ranges])
     counts, eers = zip(*results, strict=True)
     return np.concatenate(counts), np.concatenate(eers)
 
 
-def _id_run(scratch: Scratch, columns: Columns, side: str, edges: np.ndarray, block: int) -> tuple[Held, np.ndarray]:
+def _id_run(scratch: Scratch, columns: Columns, side: str, edges: np.ndarray, block: int) -> list[CutRun]:
     trials = columns.read(block, "score", side)
     if len(edges) == 2:
-        return scratch.hold(trials), np.array([0, len(trials[side])])
+        return [(scratch.hold(trials), np.array([0, len(trials[side])]))]
     piece = np.arange(len(edges) - 1, dtype=np.uint16).repeat(np.diff(edges)).take(trials[side])
     order = piece.argsort(kind="stable")
     cuts = np.r_[0, np.cumsum(np.bincount(piece, minlength=len(edges) - 1))]
-    return scratch.hold({name: column.take(order) for name, column in trials.items()}), cuts
+    return [(scratch.hold({name: column.take(order) for name, column in trials.items()}), cuts)]
 
 
 def _group_eers(
-    side: str, definition: EerDefinition, piece: Slices, start: int, stop: int
+    side: str, definition: EerDefinition, pieces: Pieces, piece: int, start: int, stop: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    trials = collect(piece, ["score", "label", side])
+    trials = collect(pieces.slices(piece), ["score", "label", side])
     group = trials[side] - np.intp(start)
     counts = np.bincount(2 * group + trials["label"], minlength=2 * (stop - start)).reshape(-1, 2)
     eers = np.full(len(counts), np.nan)

@@ -35,7 +35,9 @@ def resample(engine: Engine, columns: Columns, bootstrap: Bootstrap, whole: Cond
         tracks.append(Track(None, tracks[0].priors, whole.pooled))  # for the EER
 
     def work() -> Facts:
-        step = int(np.clip(MOST_MULTIPLICITIES // bootstrap.units.count, 1, DRAWS_PER_TASK))
+        # A lone task would run in this process, which would then read every block.
+        most = min(DRAWS_PER_TASK, -(-bootstrap.draws // min(len(columns.blocks), 2)))
+        step = int(np.clip(MOST_MULTIPLICITIES // bootstrap.units.count, 1, most))
         batches = [range(bootstrap.draws)[start : start + step] for start in range(0, bootstrap.draws, step)]
         calls = [
             partial(_draws, columns, bootstrap, tracks, len(whole.pooled.cells), corners, batch) for batch in batches

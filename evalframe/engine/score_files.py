@@ -10,7 +10,8 @@ import polars as pl
 from evalframe.engine.artifact import Artifact
 from evalframe.engine.join import Found, Keying, align, sort_into_runs
 from evalframe.engine.parsing import ids_of, parse
-from evalframe.engine.scratch import Held, HeldLookups, Scratch, Slices
+from evalframe.engine.regrouping import Pieces
+from evalframe.engine.scratch import Held, HeldLookups, Scratch
 from evalframe.engine.shapes import Engine, Facts
 from evalframe.engine.trials import UNUSED, VERSION, StoredSet, StoredTrials, describe_found, describe_repeats
 from evalframe.errors import InputError, Problems, counted
@@ -59,8 +60,9 @@ def _join(engine: Engine, trials: StoredTrials, stored: StoredSet, key: Key, fil
             runs = sort_into_runs(engine, scratch, parsed, trials.keying, numbers)
             last_line = parsed.lines_before[-1] + 1
             del parsed
-        settings = scratch, trials.pairs, trials.keying, stored.labels, stored.listing, runs.columns
-        calls = [partial(_aligned, *settings, *piece) for piece in enumerate(runs.cut_at(trials.first_keys))]
+        pieces = runs.pieces(engine, scratch, trials.first_keys)
+        settings = scratch, trials.pairs, trials.keying, stored.labels, stored.listing, runs.columns, pieces
+        calls = [partial(_aligned, *settings, block) for block in range(pieces.count)]
         blocks, faults = zip(*engine.each("joining", calls), strict=True)
         found = {name: sum((one[name] for one in faults), Found()) for name in faults[0]}
 
@@ -103,11 +105,11 @@ def _aligned(
     labels: Artifact,
     listing: Artifact,
     names: Sequence[str],
+    pieces: Pieces,
     block: int,
-    piece: Slices,
 ) -> tuple[Held, dict[str, Found]]:
     listed, label, first = listing.read("line", [block]), labels.read("label", [block]), block * pairs.block_rows
-    wanted = listed > 0
+    wanted, piece = listed > 0, pieces.slices(block)
     columns, repeats = align(keying.keys(pairs.arrays([block])), piece, names, first, None if wanted.all() else wanted)
     line, own_label = columns.pop("line"), columns.pop("label", label)
     missing, contradicted = wanted & (line == 0), (own_label != label) & (own_label != UNUSED) & (label != UNUSED)

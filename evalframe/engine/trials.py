@@ -14,7 +14,8 @@ import polars as pl
 from evalframe.engine.artifact import Artifact
 from evalframe.engine.join import PAIR, Found, Keying, Runs, align, distinct_keys, sort_into_runs
 from evalframe.engine.parsing import Parsed, ids_of, parse, split_values
-from evalframe.engine.scratch import Held, Scratch, Slices, collect, regrouped
+from evalframe.engine.regrouping import Pieces, in_blocks
+from evalframe.engine.scratch import Held, Scratch, Slices, collect
 from evalframe.engine.shapes import Engine, Facts
 from evalframe.engine.store import Grid
 from evalframe.errors import InputError, Problems, counted, some
@@ -173,7 +174,7 @@ def _store_pairs(
 ) -> StoredPairs:
     pieces, lengths = zip(*distinct_keys(engine, scratch, runs), strict=True)
     grid = Grid.even("trial", sum(lengths), int(np.clip(sum(lengths) // BLOCKS_WANTED, *BLOCK_TRIALS)))
-    calls = [partial(_pairs_block, scratch, keying, piece) for piece in regrouped(pieces, lengths, grid)]
+    calls = [partial(_pairs_block, scratch, keying, piece) for piece in in_blocks(pieces, lengths, grid)]
     blocks, first_keys = zip(*engine.each("trials", calls), strict=True)
     pairs = engine.keep("trials", grid, blocks, list(blocks[0].content), ids)
     return StoredPairs(pairs, keying, np.array(first_keys[1:], np.int64))
@@ -193,8 +194,9 @@ def _store_set(
     details: Mapping[str, Mapping[str, pl.Series]],
     left_out: Mapping[str, int],
 ) -> StoredSet:
-    pieces = enumerate(runs.cut_at(trials.first_keys))
-    calls = [partial(_set_block, scratch, trials.pairs, trials.keying, runs.columns, *piece) for piece in pieces]
+    pieces = runs.pieces(engine, scratch, trials.first_keys)
+    settings = scratch, trials.pairs, trials.keying, runs.columns, pieces
+    calls = [partial(_set_block, *settings, block) for block in range(pieces.count)]
     blocks, repeats, targets = zip(*engine.each("labels", calls), strict=True)
 
     def kept(kind: str, names: Sequence[str], ids: Mapping[str, pl.Series]) -> Artifact:
@@ -217,9 +219,9 @@ def _store_set(
 
 
 def _set_block(
-    scratch: Scratch, pairs: Artifact, keying: Keying, names: Sequence[str], block: int, piece: Slices
+    scratch: Scratch, pairs: Artifact, keying: Keying, names: Sequence[str], pieces: Pieces, block: int
 ) -> tuple[Held, Found, int]:
-    columns, repeats = align(keying.keys(pairs.arrays([block])), piece, names, block * pairs.block_rows)
+    columns, repeats = align(keying.keys(pairs.arrays([block])), pieces.slices(block), names, block * pairs.block_rows)
     label = columns.setdefault("label", np.full(len(columns["line"]), UNUSED, np.int8))
     label[columns["line"] == 0] = UNUSED
     return scratch.hold(columns), repeats, int(np.count_nonzero(label == TARGET))
