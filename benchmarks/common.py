@@ -1,5 +1,6 @@
 """What the benchmarks share: timing, and writing and running experiments."""
 
+import json
 import os
 import subprocess
 import sys
@@ -9,6 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+
+AS_LOCAL_CLUSTER = {
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+}
 
 
 def best_of(repeats, *functions):
@@ -101,3 +108,51 @@ def watching_memory(command):
         if process.returncode:
             sys.exit(messages.read())
         return output.read(), seconds, list(peaks.values())
+
+
+class OwnCluster:
+    """A Dask scheduler and workers of one thread on loopback, started as a user would. `options` are Popen's."""
+
+    def __init__(self, folder, workers, **options):
+        self.folder, self.count, self.options, self.processes = folder, workers, options, []
+
+    def __enter__(self):
+        from distributed import Client
+
+        contact = self.folder / "scheduler.json"
+        contact.unlink(missing_ok=True)
+        try:
+            self._start("scheduler", "--port", "0", "--scheduler-file", contact)
+            while not (contact.exists() and contact.read_text().endswith("}")):
+                if self.processes[0].poll() is not None:
+                    sys.exit("The scheduler did not start.")
+                time.sleep(0.05)
+            self.address = json.loads(contact.read_text())["address"]
+            for _ in range(self.count):
+                self.add_worker()
+            with Client(self.address, set_as_default=False) as client:
+                client.wait_for_workers(self.count, timeout=120)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        while self.processes:
+            (process := self.processes.pop()).kill()
+            process.wait()
+
+    def add_worker(self):
+        self._start("worker", self.address, "--no-nanny", "--nthreads", "1", "--memory-limit", "0")
+
+    def _start(self, *arguments):
+        private = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+        loaded = "--preload", "evalframe.running", "--preload", "evalframe.engine.training"  # as after any earlier job
+        self.processes.append(
+            subprocess.Popen(
+                [sys.executable, "-m", "dask", *arguments, *private, *loaded],
+                stderr=subprocess.DEVNULL,
+                env=os.environ | AS_LOCAL_CLUSTER | {"TMPDIR": str(self.folder)},
+                **self.options,
+            )
+        )
