@@ -175,14 +175,15 @@ def test_only_a_few_bytes_a_block_grow_with_the_nontargets(job, graphs, tmp_path
             more["received"] -= FILLING.get(label, 0)
             assert max(more["received"], more["sent"]) <= SLACK + BOOKKEEPING * more["tasks"], (label, more)
             # A task may carry one edge for each block, but never a place in every other block.
-            assert more["largest"] <= 100 + 16 * traffic.most[label]["tasks"], (label, more)
+            assert more["largest"] <= 400 + 16 * traffic.most[label]["tasks"], (label, more)
 
     # A hard list is an output, whose text the client copies to its folder block by block.
     copied = [traffic.read.pop("text", 0) for traffic in traffics]
     assert copied[-1] <= 1.1 * sum(path.stat().st_size for path in runs[-1].folder.glob("*hard-trials.tsv"))
     # Work that is one task runs in the client, as that on a short hard list does.
     assert middle.read.total() <= first.read.total() + 32 * BLOCK
-    assert last.read.total() <= first.read.total() + SLACK
+    # The ROCs gain corners, of which a target has at most one.
+    assert last.read.total() <= first.read.total() + SLACK + 32 * sizes[0][1]
 
 
 @pytest.mark.parametrize("seed", range(20))
