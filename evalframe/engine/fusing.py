@@ -10,7 +10,8 @@ import polars as pl
 from evalframe.engine.artifact import Artifact
 from evalframe.engine.columns import highest_precision, read_columns, score_column
 from evalframe.engine.join import Keying, Runs
-from evalframe.engine.scratch import Held, Scratch, Slices, collect
+from evalframe.engine.regrouping import Pieces
+from evalframe.engine.scratch import Held, Scratch, collect
 from evalframe.engine.shapes import Engine, trained_state
 from evalframe.engine.trials import StoredSet, StoredTrials, used
 from evalframe.errors import InputError
@@ -111,9 +112,9 @@ def shared_trials(engine: Engine, reported: Members, training: Members) -> int:
         ]
         runs = Runs(engine.each("comparing", calls), (), 0, np.empty(0))
         # The variants of one pair may straddle two blocks, so each block looks at the next one's first pair too.
-        pieces = [[*one, *more] for one, more in zip(runs.cut_at(first_keys), runs.cut_at(first_keys + 1), strict=True)]
-        settings = keying, own.pairs, reported.stored.listing
-        return sum(engine.each("comparing", [partial(_shared, *settings, *piece) for piece in enumerate(pieces)]))
+        pieces = [runs.pieces(engine, scratch, keys) for keys in (first_keys, first_keys + 1)]
+        settings = keying, own.pairs, reported.stored.listing, pieces
+        return sum(engine.each("comparing", [partial(_shared, *settings, at) for at in range(pieces[0].count)]))
 
 
 def _alike(ids: pl.Series, known: pl.Series) -> np.ndarray:
@@ -146,6 +147,7 @@ def _renumbered(
     return scratch.hold({"key": np.sort(np.concatenate(keys))})
 
 
-def _shared(keying: Keying, pairs: Artifact, listing: Artifact, block: int, piece: Slices) -> int:
+def _shared(keying: Keying, pairs: Artifact, listing: Artifact, pieces: Sequence[Pieces], block: int) -> int:
+    piece = [own for one in pieces for own in one.slices(block)]
     model, test = _listed(pairs, listing, block)
     return int(np.isin(keying.keys({"model": model, "test": test}), collect(piece, ["key"])["key"]).sum())

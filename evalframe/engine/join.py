@@ -20,7 +20,6 @@ from evalframe.engine.scratch import (
     Scratch,
     Slices,
     collect,
-    pieces_of,
     sample_of,
     sample_share,
     splitters,
@@ -97,10 +96,6 @@ class Runs:
         starts = range(0, len(self.held), RUNS_PER_TASK)
         parts = [partial(_cut, self.held[start : start + RUNS_PER_TASK], keys) for start in starts]
         return condensed(engine, "cutting", parts, add, partial(Pieces.of, scratch))
-
-    def cut_at(self, keys: np.ndarray) -> list[Slices]:
-        """The same pieces, found and held by this process."""
-        return pieces_of(*zip(*_cut(self.held, keys), strict=True))
 
 
 def _cut(runs: Sequence[Held], keys: np.ndarray) -> list[CutRun]:

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from uuid import uuid4
 
@@ -16,7 +15,6 @@ from cachetools import LRUCache
 
 from evalframe.engine.artifact import cached_per_process
 from evalframe.engine.chunks import as_bytes
-from evalframe.engine.store import Grid
 from evalframe.formats.files import Reader
 from evalframe.formats.numbering import Lookup
 from evalframe.stage import Arrays
@@ -145,22 +143,6 @@ def scratch_folder(store: Path) -> Iterator[Scratch]:
 
 
 Slices = Sequence[tuple[Held, slice]]
-
-
-def pieces_of(runs: Sequence[Held], cuts: Sequence[np.ndarray]) -> list[Slices]:
-    """Each run is cut at its own places, and a piece is the same stretch of all of them."""
-    ends = np.array(cuts).T.tolist()
-    return [
-        [(run, slice(start, stop)) for run, start, stop in zip(runs, starts, stops, strict=True)]
-        for starts, stops in pairwise(ends)
-    ]
-
-
-def regrouped(runs: Sequence[Held], lengths: Sequence[int] | np.ndarray, grid: Grid) -> list[Slices]:
-    """Consecutive runs of these lengths, as the blocks of a grid."""
-    edges = np.array([*(rows.start for rows in grid.slices()), grid.rows])
-    starts = np.cumsum([0, *lengths])
-    return pieces_of(runs, [(edges - start).clip(0, length) for start, length in zip(starts, lengths, strict=False)])
 
 
 def collect(piece: Slices, names: Sequence[str]) -> Arrays:
