@@ -43,7 +43,7 @@ def test_a_worker_out_of_memory_is_named_as_that(hindered):
 
 def test_a_point_that_kills_workers_fails_alone(hindered):
     (hindered.folder / "hog").touch()
-    sweep = "--override", f"sweep.svm.transforms=[[], [{{kind='hindrance', folder='{hindered.folder}'}}]]"
+    sweep = "--override", f"sweep.cosine.transforms=[[], [{{kind='hindrance', folder='{hindered.folder}'}}]]"
     said = ended(hindered.start("point", *LOCAL, "--memory", "500MB", *sweep), 1)
     hindered.release()
     assert "1 point failed: WorkersDied" in said and "1 of 2 points failed" in said
