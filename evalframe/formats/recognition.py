@@ -73,7 +73,8 @@ def recognize(path: Path, lines: Sequence[str], scores: bool, name: str | None, 
 
     formats = [one for one in FORMATS if name in (None, *one.names.split()) and _suits(one, scores)]
     readings = [] if columns else list(_readings(rows, formats, forced=bool(name)))
-    if not any(one.format and one.format.headed for one in readings):
+    # The headers of NIST's keys are not relied on, but one with evalframe's own names is.
+    if not any(one.format and one.format.headed and not {"label", "cc1"} <= {*one.dialect.written} for one in readings):
         dialect = _header(path, lines, scores, columns, expected=not any(one.evidence > 0 for one in readings))
         if dialect:
             return Reading(dialect)
