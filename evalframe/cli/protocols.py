@@ -7,17 +7,36 @@ from typing import Annotated
 from typer import Argument, Option
 
 import evalframe
+from evalframe.errors import InputError, suggestion
 
 
 def init(
-    audio_dir: Annotated[Path, Argument(help="A folder of speaker/[session/]file audio.")],
+    audio_dir: Annotated[Path, Argument(help="A protocol's corpus, or a folder of speaker/[session/]file audio.")],
     out: Annotated[Path, Option(help="Where the lists and the experiment file go.")],
+    protocol: Annotated[str | None, Option(metavar="NAME|FILE", help="As `evalframe protocols` lists them.")] = None,
+    background: Annotated[list[Path] | None, Option(metavar="DIR", help="A further corpus to train on.")] = None,
     seed: Annotated[int, Option(min=0, help="Chooses the split of speakers.")] = 0,
 ) -> None:
-    """Write a speaker-disjoint protocol and an experiment file for a folder of recordings."""
-    experiment = evalframe.init(audio_dir, out=out, seed=seed)
+    """Write the lists and an experiment file for a public corpus, or for a folder of recordings."""
+    experiment = evalframe.init(audio_dir, out=out, seed=seed, protocol=protocol, background=background or ())
     print(f"Wrote {experiment} and its lists. Next: evalframe run {shlex.quote(str(experiment))}")
 
 
-def protocols() -> None:
+def protocols(name: Annotated[str | None, Argument(help="Print this one's file, to copy and change.")] = None) -> None:
     """List the protocols and studies that come with evalframe."""
+    from evalframe.studies import shipped_protocols, shipped_studies
+
+    groups = {
+        "Protocols, for: evalframe init CORPUS --protocol NAME --out DIR": shipped_protocols(),
+        "\nStudies, for: evalframe run NAME --protocol DIR/experiment.toml": shipped_studies(),
+    }
+    texts = {one: path.read_text(encoding="utf-8") for files in groups.values() for one, path in files.items()}
+    if name is None:
+        for heading, files in groups.items():
+            print(heading)
+            for one in files:
+                print(f"  {one:{max(map(len, files))}}  {texts[one].splitlines()[0].removeprefix('# ')}")
+    elif name.lower() in texts:
+        print(texts[name.lower()], end="")
+    else:
+        raise InputError(f"No protocol or study is called '{name}'. {suggestion(name, texts)}")

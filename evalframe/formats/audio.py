@@ -167,7 +167,11 @@ def _extent(recording: Recording, rate: int, channels: int, frames: int) -> tupl
 
 
 def find_audio(folder: Path) -> list[Path]:
-    """The audio files below a folder, in sorted order, through links and without hidden files."""
+    return [path for path in find_files(folder) if path.suffix.lower() in EXTENSIONS]
+
+
+def find_files(folder: Path) -> list[Path]:
+    """The files below a folder, in sorted order, through links and without hidden files."""
     found, visited = [], set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         if (real := Path(parent).resolve()) in visited:
@@ -176,4 +180,4 @@ def find_audio(folder: Path) -> list[Path]:
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         found += [Path(parent, name) for name in files if not name.startswith(".")]
-    return sorted(path for path in found if path.suffix.lower() in EXTENSIONS)
+    return sorted(found)

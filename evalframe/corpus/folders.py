@@ -1,14 +1,13 @@
 """From a folder of recordings to a speaker-disjoint protocol."""
 
 import logging
-import os
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from evalframe.corpus.drafts import Draft
 from evalframe.errors import InputError, counted, some
-from evalframe.formats.files import replacing
 from evalframe.formats.lists import read_folder
 
 log = logging.getLogger("evalframe")
@@ -49,27 +48,20 @@ systems = ["svc", "svr"]
 """
 
 
-def init(audio_dir: str | Path, *, out: str | Path, seed: int = 0) -> Path:
-    """Write lists and an experiment file for speaker/[session/]file audio, and return that file."""
-    folder, out = Path(audio_dir).expanduser().resolve(), Path(out).expanduser()
-    if not folder.is_dir():
-        raise InputError(f"{audio_dir} is not a folder.")
+def from_folder(folder: Path, seed: int) -> Draft:
+    """The lists of speaker/[session/]file audio."""
+    manifest = read_speakers(folder)
+    return Draft({"manifest": manifest, **_split(manifest, seed)}, EXPERIMENT)
+
+
+def read_speakers(folder: Path) -> pl.DataFrame:
     manifest = read_folder(folder)
     if len(loose := manifest.filter(pl.col("speaker").is_null())):
         raise InputError(f"{folder}: these files lie in no speaker's folder: {some(loose['path'].to_list())}.")
-    prefix = os.path.relpath(folder, out.resolve()) if folder.is_relative_to(out.resolve().parent) else str(folder)
-    lists = {"manifest": manifest.with_columns(path=prefix + "/" + pl.col("path")), **_split(manifest, seed)}
-    contents = {out / f"{name}.tsv": table.write_csv(separator="\t").encode() for name, table in lists.items()}
-    contents[out / "experiment.toml"] = EXPERIMENT.encode()
-    if changed := [path.name for path, content in contents.items() if path.exists() and path.read_bytes() != content]:
-        raise InputError(f"{out} already has a different {some(changed)}. Choose another folder.")
-    for path, content in contents.items():
-        with replacing(path) as temporary:
-            temporary.write_bytes(content)
     _, path, speaker, _ = manifest.row(0)
     found = f"{len(manifest):,} files of {manifest['speaker'].n_unique():,} speakers"
     log.info("Found %s; the speaker of %s is %s.", found, path, speaker)
-    return out / "experiment.toml"
+    return manifest.with_columns(path=f"{folder}/" + pl.col("path"))
 
 
 def _split(manifest: pl.DataFrame, seed: int) -> dict[str, pl.DataFrame]:
@@ -98,32 +90,32 @@ def _split(manifest: pl.DataFrame, seed: int) -> dict[str, pl.DataFrame]:
     def of(chosen: pl.Series) -> pl.DataFrame:
         return shuffled.filter(pl.col("speaker").is_in(chosen.implode()))
 
-    enrolment, trials = _trials(of(evaluated))
+    enrolment, trials = draw_trials(of(evaluated))
     return {
         "enroll": enrolment,
         "trials": trials,
-        "background": _spread(of(others[cohort_size:]), MAX_BACKGROUND),
-        "cohort": _spread(of(others[:cohort_size]), MAX_COHORT),
+        "background": spread(of(others[cohort_size:]), MAX_BACKGROUND),
+        "cohort": spread(of(others[:cohort_size]), MAX_COHORT),
     }
 
 
-def _turn() -> pl.Expr:
+def turn() -> pl.Expr:
     return pl.int_range(pl.len()).over("speaker")
 
 
-def _trials(files: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+def draw_trials(files: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Each speaker enrols from one session, or from up to half of the files if there are no sessions."""
     by_session = (pl.col("unit") == pl.col("session")).fill_null(False).all().over("speaker")
     first_session = pl.col("unit") == pl.col("unit").first().over("speaker")
-    first_half = _turn() < (pl.len().over("speaker") // 2).clip(upper_bound=MAX_ENROLMENT)
+    first_half = turn() < (pl.len().over("speaker") // 2).clip(upper_bound=MAX_ENROLMENT)
     files = files.with_columns(enrols=pl.when(by_session).then(first_session).otherwise(first_half))
-    enrolment = files.filter("enrols").filter(_turn() < MAX_ENROLMENT).select(model="speaker", utt="utt")
-    tests = files.filter(~pl.col("enrols")).filter(_turn() < MAX_TESTS_PER_SPEAKER).select("speaker", test="utt")
+    enrolment = files.filter("enrols").filter(turn() < MAX_ENROLMENT).select(model="speaker", utt="utt")
+    tests = files.filter(~pl.col("enrols")).filter(turn() < MAX_TESTS_PER_SPEAKER).select("speaker", test="utt")
     label = pl.when(pl.col("model") == pl.col("speaker")).then(pl.lit("target")).otherwise(pl.lit("nontarget"))
     trials = enrolment.select("model").unique().join(tests, how="cross").select("model", "test", label=label)
     return enrolment.sort("model", "utt"), trials.sort("model", "test")
 
 
-def _spread(files: pl.DataFrame, most: int) -> pl.DataFrame:
+def spread(files: pl.DataFrame, most: int) -> pl.DataFrame:
     """At most so many files, taken from the speakers in turn."""
-    return files.sort(_turn(), maintain_order=True).head(most).select("utt", "speaker").sort("utt")
+    return files.sort(turn(), maintain_order=True).head(most).select("utt", "speaker").sort("utt")

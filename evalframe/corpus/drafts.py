@@ -1,0 +1,71 @@
+"""What `init` writes, and writing it without harm to what is there."""
+
+import json
+import os
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from evalframe.errors import InputError, some
+from evalframe.formats.files import replacing
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The lists by their names, and the experiment file's text. The manifest's paths are absolute."""
+
+    lists: Mapping[str, pl.DataFrame]
+    experiment: str
+
+    def write(self, out: Path, corpus: Path) -> Path:
+        manifest = self.lists["manifest"]
+        if corpus.is_relative_to(out.resolve().parent):  # then the two can be moved together
+            path, prefix = pl.col("path"), f"{corpus}/"
+            nearby = f"{os.path.relpath(corpus, out.resolve())}/" + path.str.strip_prefix(prefix)
+            manifest = manifest.with_columns(path=pl.when(path.str.starts_with(prefix)).then(nearby).otherwise(path))
+        lists = {**self.lists, "manifest": manifest}
+        contents = {out / f"{name}.tsv": table.write_csv(separator="\t").encode() for name, table in lists.items()}
+        contents[out / "experiment.toml"] = self.experiment.encode()
+        if changed := [
+            file.name for file, content in contents.items() if file.exists() and file.read_bytes() != content
+        ]:
+            raise InputError(f"{out} already has a different {some(changed)}. Choose another folder.")
+        for file, content in contents.items():
+            with replacing(file) as temporary:
+                temporary.write_bytes(content)
+        return out / "experiment.toml"
+
+
+@dataclass
+class Design:
+    """A protocol's lists, and the keys that name them: those of all sets, and each set's own by its name's words."""
+
+    recordings: list[pl.DataFrame]
+    lists: dict[str, pl.DataFrame] = field(default_factory=dict)
+    shared: dict[str, Any] = field(default_factory=dict)
+    sets: dict[tuple[str, ...], dict[str, Any]] = field(default_factory=dict)
+
+    def add(self, name: str, table: pl.DataFrame) -> str:
+        """Returns the list's file name."""
+        self.lists[name] = table
+        return f"{name}.tsv"
+
+
+def as_toml(comments: Sequence[str], tables: Mapping[str, Mapping[str, Any]]) -> str:
+    blocks = [textwrap.fill(text, 120, initial_indent="# ", subsequent_indent="# ") for text in comments]
+    for name, table in tables.items():
+        width = max(map(len, table), default=0)
+        blocks.append("\n".join([f"\n[{name}]", *(f"{key:{width}} = {_value(one)}" for key, one in table.items())]))
+    return "\n".join(blocks) + "\n"
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{ " + ", ".join(f"{_value(key)} = {_value(one)}" for key, one in value.items()) + " }"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_value, value))}]"
+    return json.dumps(value, ensure_ascii=False)
