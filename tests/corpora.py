@@ -179,7 +179,11 @@ def sre16(truth):
             ],
             "metadata/call_sides": ["call_id\tside\tsubject_id\tphone_id", *sides],
             "metadata/calls": ["call_id\tlanguage_id", *((f"c{one.name}", languages[one.speaker]) for one in own)],
-            "metadata/subjects": ["subject_id\tsex", *sorted({(one.speaker, one.gender.upper()) for one in own})],
+            "metadata/subjects": [
+                "A title",
+                "subject_id\tsex",
+                *sorted({(one.speaker, one.gender.upper()) for one in own}),
+            ],
         }
         for name, rows in tables.items():
             truth.text(f"{root}/{name}.tsv", rows, "\t")
@@ -330,6 +334,21 @@ def lre05(truth):
         for name, spoken, call, side, seconds in rows
     ]
     truth.text("data/lid05e1/lid05e_key_v2.txt", ["# segment language dialect ...", *key])
+
+
+def three_languages(truth):
+    """A user's own protocol."""
+    lists = {"enroll": 8, "trials": 8, "cohort": 2}
+    rows = {
+        name: [(f"{one}/{name}{at}", one) for one, at in product(LRE05[:3], range(size))]
+        for name, size in lists.items()
+    }
+    for name, own in rows.items():
+        truth.text(f"{name}.tsv", [("utt", "language"), *own], "\t")
+        for utt, language in own:
+            truth.audio(f"audio/{utt}.wav", language)
+    keys = ['task = "language"', 'audio = "audio"', 'enroll = "enroll.tsv"', 'trials = "trials.tsv"']
+    truth.text("experiment.toml", ["[protocol]", *keys, 'z_cohort = "cohort.tsv"', "[systems.glds]"])
 
 
 def simulate(layout, folder, **sizes):

@@ -1,6 +1,7 @@
 """Reading the parts of a corpus: their trials, their enrolment, and what is known of their recordings."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -35,7 +36,7 @@ DESCRIBED = {
     "side": (),
     "duration": ("duration",),
 }
-TRAITS = list(DESCRIBED)[2:]
+SUBJECTS, TRAITS = list(DESCRIBED)[:4], list(DESCRIBED)[2:]
 
 
 @dataclass(frozen=True)
@@ -191,8 +192,8 @@ def _described(found: Found, table: Table, files: Files) -> Found:
     if not (paths := files.lists(table.files)):
         return found
     rows = pl.concat((_table(path, table) for path in paths), how="diagonal")
-    if (subject := next(iter(rows.columns), None)) not in list(DESCRIBED)[:4]:
-        raise InputError(f"{paths[0]} has no column of recordings, models, calls or speakers.")
+    if (subject := next(iter(rows.columns), None)) not in SUBJECTS:
+        raise InputError(f"The columns given for {paths[0]} have none of: {', '.join(SUBJECTS)}.")
     if subject == "model" and found.enrolment is not None:
         return replace(found, enrolment=_filled(found.enrolment, rows, subject))
     return replace(found, recordings=_filled(found.recordings, rows, subject))
@@ -217,15 +218,19 @@ def _table(path: Path, table: Table) -> pl.DataFrame:
             LINE, **{name: cells.list.get(at).str.strip_chars() for at, name in enumerate(names) if name != "-"}
         )
     else:
-        spellings = {name: own for name, own in DESCRIBED.items() if own}
-        rows = tables.read_table(path, tables.Layout(spellings, (), _needs_a_header)).drop("side", strict=False)
+        rows = _with_header(path)
     if rows.is_empty():
         raise InputError(f"{path} has no rows.")
     return _selected(path, rows, table.where).select(name for name in DESCRIBED if name in rows)
 
 
-def _needs_a_header(path: Path, lines: pl.DataFrame) -> pl.DataFrame:
-    raise InputError(f"{path} has no header that names its columns.")
+def _with_header(path: Path) -> pl.DataFrame:
+    text, spellings = read_text(path), {name: own for name, own in DESCRIBED.items() if own}
+    for subject in SUBJECTS:
+        with suppress(tables.MissingColumn):
+            if dialect := tables.find_header(path, text.split("\n", tables.HEADER_SEARCH_LINES), spellings, [subject]):
+                return dialect.parse(path, text.encode()).drop("side", strict=False)
+    raise InputError(f"{path} has no header that names a column of recordings, models, calls or speakers.")
 
 
 def _selected(path: Path, rows: pl.DataFrame, where: str | None) -> pl.DataFrame:
