@@ -9,7 +9,8 @@ import pytest
 
 import evalframe
 from evalframe import InputError
-from evalframe.experiment import Protocol, load_experiment
+from evalframe.experiment import Protocol
+from evalframe.loading import load_experiment
 from evalframe.studies import PATH_KEYS, name_of, shipped_studies
 from tests import corpora
 
@@ -43,6 +44,8 @@ def shrinking(study):
     """Overrides that make every stage small."""
     overrides = {}
     for name, system in study["systems"].items():
+        if "background" in system.get("subset", {}):
+            overrides[f"{name}.subset.background.share"] = 0.5
         for slot, stages in system.items():
             listed = (
                 {f"{slot}.{at}": one for at, one in enumerate(stages)} if isinstance(stages, list) else {slot: stages}
@@ -52,7 +55,7 @@ def shrinking(study):
                 small = SMALL_STAGES.get(stage.get("kind"), {})
                 small = small | ({"mapping": {"channels": 2, "components": 2}} if "mapping" in stage else {})
                 overrides |= {f"{name}.{key}.{setting}": value for setting, value in small.items()}
-    return overrides
+    return {key: value for key, value in overrides.items() if key not in study.get("sweep", ())}
 
 
 def test_the_manual_maps_every_study_and_every_table_of_the_thesis():
@@ -77,7 +80,7 @@ def test_a_study_is_valid_at_its_full_size_and_takes_the_protocols_lists(name, p
     assert list(experiment.trial_sets()) == [*own, *STUDIES[name].get("sets", {})]
 
 
-@pytest.mark.parametrize("name", [name for name in STUDIES if "/" in name] + ["glds-svm"])
+@pytest.mark.parametrize("name", [name for name in STUDIES if not name.endswith("-systems")])
 def test_a_study_runs(name, protocols, tmp_path):
     study = STUDIES[name]
     protocol, overrides = protocols[study["protocol"].get("task", "speaker")], shrinking(study)
