@@ -277,6 +277,12 @@ def test_letter_case_depth_gzip_and_copies_do_not_matter(corpus, tmp_path):
         assert (first.parent / name).read_text() == (second.parent / name).read_text()
 
 
+def test_the_lists_do_not_depend_on_where_the_corpus_lies(corpus, tmp_path):
+    folders = [corpus(corpora.lre03).folder, shutil.copytree(corpus(corpora.lre03).folder, tmp_path / "a/b")]
+    first, second = (Written(evalframe.init(one, protocol="lre03", out=tmp_path / one.name)) for one in folders)
+    assert all(first.rows(name) == second.rows(name) for name in ("enroll.tsv", "cohort.tsv", "trials.tsv"))
+
+
 def test_what_is_missing_or_ambiguous_is_named(corpus, tmp_path):
     folder = shutil.copytree(corpus(corpora.sre06).folder, tmp_path / "sre06")
 

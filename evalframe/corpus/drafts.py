@@ -63,9 +63,13 @@ def as_toml(comments: Sequence[str], tables: Mapping[str, Mapping[str, Any]]) ->
     return "\n".join(blocks) + "\n"
 
 
+def _key(key: str) -> str:
+    return key if key.isascii() and key.isidentifier() else _value(key)
+
+
 def _value(value: Any) -> str:
     if isinstance(value, Mapping):
-        return "{ " + ", ".join(f"{_value(key)} = {_value(one)}" for key, one in value.items()) + " }"
+        return "{ " + ", ".join(f"{_key(key)} = {_value(one)}" for key, one in value.items()) + " }"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_value, value))}]"
     return json.dumps(value, ensure_ascii=False)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+MAX_DEPTH = 64
 PLACE = pl.concat_str("path", *(pl.col(name).fill_null("") for name in ("side", "start")), separator=":")
 
 
@@ -15,5 +16,10 @@ def apart_from(speech: Sequence[pl.DataFrame], evaluated: Sequence[pl.DataFrame]
     is_tested = pl.col(unit).str.to_lowercase().is_in(tested[unit].str.to_lowercase().implode()).fill_null(False)
     table = table.filter(~is_tested, ~PLACE.is_in(tested.select(PLACE).to_series().implode()))
     is_taken = pl.col("utt").is_duplicated() | pl.col("utt").is_in(tested["utt"].implode())
-    table = table.with_columns(utt=pl.when(is_taken).then(PLACE.str.strip_chars_end(":")).otherwise("utt"))
+    # No more of the path than it takes, since ids decide the draws, and those must not depend on where a corpus lies.
+    for depth in range(2, MAX_DEPTH):
+        if not table.select(is_taken.any()).item():
+            break
+        tail = PLACE.str.strip_chars_end(":").str.split("/").list.tail(depth).list.join("/")
+        table = table.with_columns(utt=pl.when(is_taken).then(tail).otherwise("utt"))
     return table.sort("utt")
