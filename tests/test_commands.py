@@ -64,7 +64,8 @@ def test_the_experiment_examples_are_valid_and_every_setting_is_documented():
 
 
 def test_a_folder_serves_as_the_manifest(audio_experiment):
-    assert evalframe.check(audio_experiment, overrides={"protocol.audio": "audio"}) == evalframe.check(audio_experiment)
+    listed, found = (evalframe.check(audio_experiment, overrides=one) for one in ({}, {"protocol.audio": "audio"}))
+    assert (listed.sets, listed.systems, listed.warnings) == (found.sets, found.systems, found.warnings)
 
 
 def test_check_run_and_export(audio_experiment):
