@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from evalframe.corpus import init
     from evalframe.evaluating import eval, fuse
     from evalframe.exporting import export
+    from evalframe.housekeeping import store
     from evalframe.listening.analysis import analyze_answers
     from evalframe.listening.serving import listen
     from evalframe.metrics.arrays import evaluate
@@ -35,6 +36,7 @@ __all__ = [
     "listen",
     "open_run",
     "run",
+    "store",
 ]
 
 # Imported on first use, so that `evalframe --help` and `evaluate` do not wait for Dask.
@@ -52,6 +54,7 @@ _MODULES = {
     "listen": "listening.serving",
     "open_run": "results",
     "run": "running",
+    "store": "housekeeping",
 }
 
 

@@ -11,6 +11,7 @@ import polars as pl
 from evalframe.engine.views import listed_places, name_rows, reading, rows_at
 from evalframe.errors import InputError, suggestion
 from evalframe.formats.declarations import MATRICES, NO_DECISION
+from evalframe.formats.disks import writing
 from evalframe.formats.files import replacing
 from evalframe.formats.recognition import WORDS
 from evalframe.formats.scores import LRE_RECORDS, RECORDS, SCORE_FORMATS, write_scores
@@ -44,7 +45,7 @@ def export(
     """Write scores in the trial list's order, or a folder of models (libsvm). The rest is for NIST's records."""
     run, out, format = run if isinstance(run, Run) else open_run(run), Path(out), format.lower()
     check_export(format, out)
-    with reading():
+    with reading(), writing(out, ""):
         if format == "libsvm":
             _export_models(run, system, set, out)
             return out

@@ -1,7 +1,6 @@
 """A run's results, and what it leaves in its output folder."""
 
 import json
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -22,7 +21,7 @@ from evalframe.metrics.languages import confusion_rows
 from evalframe.plan.jobs import Plan
 from evalframe.reopening import record_of
 from evalframe.results import ENTRY_DEFAULTS, INDEX_FILE, RESULTS_FILE, RUN_FORMAT, Run, open_run
-from evalframe.run_folder import move_in
+from evalframe.run_folder import move_in, staging
 from evalframe.sweep.points import failure_messages
 from evalframe.version import __version__
 
@@ -134,8 +133,7 @@ def saved_run(folder: Path, executed: Executed, plots: Plots | None) -> Run:
 def write_outputs(folder: Path, index: dict[str, Any], outcomes: Sequence[SetOutcome], plots: Plots | None) -> Run:
     """All is written aside first, so that a run that is stopped leaves the folder as it was."""
     root = outcomes[0].engine.root
-    with tempfile.TemporaryDirectory(prefix=".evalframe-", dir=folder) as aside:
-        staged = Path(aside)
+    with staging(folder) as staged:
         files = [RESULTS_FILE, *(name for outcome in outcomes for name in _write_set_files(staged, outcome))]
         if plots:
             from evalframe.reporting import write_report  # its libraries take a second to load

@@ -1,19 +1,25 @@
 """Replacing a run's files in its folder, without losing any that are the user's."""
 
 import logging
+import re
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 import locket
 
 from evalframe.errors import InputError
+from evalframe.formats.disks import writing
 from evalframe.plan.jobs import TrialSet
+from evalframe.processes import PROCESS, is_alive, this_process
 from evalframe.results import INDEX_FILE, open_run
 
 LOCK_FILE = ".evalframe.lock"
+STAGED = re.compile(rf"\.evalframe-({PROCESS})-\w+")
+STAGED_SECONDS = 7 * 86400  # no run takes so long over its files
 WRITTEN_ENDINGS = (".png", ".svg", ".pdf", ".tsv", ".html", ".csv", ".md", ".tex")
 
 
@@ -26,6 +32,23 @@ def output_folder(out: str | Path, sets: Sequence[TrialSet]) -> Path:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
     _refuse_inputs(folder, _earlier_files(folder), sets)
     return folder
+
+
+@contextmanager
+def staging(folder: Path) -> Iterator[Path]:
+    """A folder for a run's files until all are written. Those that killed runs left there are removed."""
+    with (
+        writing(folder, "--out names another place."),
+        tempfile.TemporaryDirectory(prefix=f".evalframe-{this_process()}-", dir=folder) as aside,
+    ):
+        now = Path(aside).stat().st_mtime
+        for path in folder.iterdir():
+            if named := STAGED.fullmatch(path.name):
+                with suppress(OSError):
+                    alive = is_alive(named[1])
+                    if alive is False or (alive is None and now - path.stat().st_mtime > STAGED_SECONDS):
+                        shutil.rmtree(path)
+        yield Path(aside)
 
 
 def move_in(staged: Path, folder: Path, files: Sequence[str], sets: Sequence[TrialSet]) -> None:

@@ -10,6 +10,7 @@ from evalframe.engine.cluster import choose_cluster, connect
 from evalframe.engine.shapes import Engine
 from evalframe.engine.store import open_store
 from evalframe.engine.study import study_hard
+from evalframe.engine.usage import in_use
 from evalframe.engine.views import reading
 from evalframe.errors import InputError
 from evalframe.evaluating import File, Files, listed_files
@@ -75,11 +76,12 @@ def _of_run(
     where = choose_cluster(cluster, workers, memory)
     drawn = run.index.get("plots", {"title": "", "formats": ["png"]})
     plots = choose_plots(report, drawn["title"] if title is None else title, plot_formats or drawn["formats"])
-    if not (store := run.folder / run.index["store"]).is_dir():
+    if not (store := run.store).is_dir():
         raise InputError(f"The run's store, {store}, is gone. Run the experiment again.")
     root, index = open_store(store), deepcopy(run.index)
-    with reading(), connect(where, root) as scheduler, progress_bars(progress) as bars:
-        engine = Engine(root, scheduler, bars)
+    with reading(), connect(where, root) as scheduler, progress_bars(progress) as bars, in_use(root) as usage:
+        usage.build_on(run.folder)
+        engine = Engine(root, scheduler, bars, usage)
         outcomes = reopen_sets(engine, run, given, [Path(file).expanduser().absolute() for file in listed_files(meta)])
         folder, results = output_folder(out or run.folder, [one.trial_set for one in outcomes]), index["results"]
         outdated = {text for entry in index["sets"] for text in entry["hard_warnings"]}

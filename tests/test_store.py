@@ -12,8 +12,10 @@ import zarr
 import evalframe
 from evalframe import InputError
 from evalframe.engine import store
+from evalframe.engine.folders import LocalFolder
 from evalframe.engine.store import Block, Grid
-from tests.protocols import figures
+from tests.protocols import figures, vectors_of
+from tests.stores import unpack_run_of_format_2
 
 
 def run(experiment, **options):
@@ -81,7 +83,7 @@ def test_an_archive_is_keyed_by_content(protocol):
 def test_damage_to_every_artifact_is_repaired(audio_experiment, damage):
     first = run(audio_experiment)
     intact = chunks(first)
-    for folder in (first.folder / "store").glob("*/"):
+    for folder in (path.parent for path in list(first.folder.glob("store/*/manifest.json"))):
         chunk = min(path for path in intact if path.is_relative_to(folder))
         if damage == "delete":
             chunk.unlink()
@@ -133,8 +135,9 @@ def test_a_padded_last_chunk_is_valid_zarr_and_the_first_attempt_wins(tmp_path):
 
 def test_a_writer_that_died_after_committing_is_finished_by_the_next(tmp_path, monkeypatch):
     with monkeypatch.context() as dying:
-        dying.setattr(store, "_settled_record", lambda folder, name: None)
+        dying.setattr(LocalFolder, "settle", lambda *_: None)
         store.write_block(tmp_path, 0, Grid(), Block({"score": np.array([4.0])}), 0)
+    assert not (tmp_path / "table.zarr").exists()
     assert store.missing_blocks(tmp_path, 1) == []
     assert store.finish(tmp_path, Grid(), {}).read("score") == [4]
 
@@ -181,3 +184,37 @@ def test_a_run_folder_of_format_1_opens_whole(tmp_path):
         exported = evalframe.export(old, system="sum", format=format, out=tmp_path / format)
     assert exported.read_text() == (tmp_path / "out/sum.txt").read_text()
     assert len(list(evalframe.export(old, system="svr", format="libsvm", out=tmp_path / "models").iterdir())) == 3
+
+
+def test_a_run_folder_of_format_2_opens_whole(tmp_path):
+    """The archive holds a simulated run as release 0.5.0 wrote it, with its inputs, an export and a study's figures."""
+    unpack_run_of_format_2(tmp_path)
+    old = evalframe.open_run(tmp_path / "out")
+    for entry in json.loads((tmp_path / "out/results.json").read_text())["systems"]:
+        assert entry.items() <= old.figures(entry["name"]).items()
+        scores = old.scores(entry["name"])
+        assert evalframe.evaluate(scores, scores.target).eer == entry["eer"]
+        assert old.per_model(entry["name"]).eer.mean() == pytest.approx(entry["eer_per_model"])
+    given = [line.split() for line in (tmp_path / "other.txt").read_text().splitlines()]
+    assert old.scores("other").values.tolist() == [float(score) for *_, score in given]
+    assert "22.222" in repr(old) and old.hard_trials().sizes == {"trial": 1}
+    background = old.vectors("svc", "background").compute()
+    raw = np.array([vectors_of(tmp_path / "vectors.ark")[utt] for utt in background.utt.values])
+    np.testing.assert_allclose(background, raw - raw.mean(axis=0), atol=1e-6)
+    exported = evalframe.export(old, system="sum", format="kaldi", out=tmp_path / "exported")
+    assert exported.read_text() == (tmp_path / "sum.txt").read_text()
+    assert len(list(evalframe.export(old, system="svc", format="libsvm", out=tmp_path / "models").iterdir())) == 4
+    (study,) = evalframe.hard(old, report=False, progress=False).results["hard"]
+    (expected,) = json.loads((tmp_path / "study.json").read_text())
+    for name in ("per_system", "overlap", "common", "common_targets"):
+        assert study[name] == expected[name]
+
+
+def test_a_run_reuses_the_artifacts_of_release_0_5_as_they_are(tmp_path):
+    unpack_run_of_format_2(tmp_path)
+    stored = {path: path.read_bytes() for path in tmp_path.glob("out/store/**/*") if path.is_file()}
+    before = evalframe.open_run(tmp_path / "out")
+    again = run(tmp_path / "experiment.toml")
+    assert again.results["stages"]["reused"] >= 3  # the vectors; other keys hold versions of stages and of libraries
+    assert {path: path.read_bytes() for path in stored} == stored
+    np.testing.assert_allclose(again.scores("sum"), before.scores("sum"), atol=1e-2)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from threading import Condition
 from typing import Any, TypeVar, cast
 
@@ -12,6 +11,8 @@ from cachetools import LRUCache, cached
 from cachetools.keys import hashkey
 
 from evalframe.engine.chunks import as_bytes, crc, decode_ids, unseal
+from evalframe.engine.folders import Folder
+from evalframe.engine.locations import folder_at, locate
 from evalframe.stage import Arrays
 
 MANIFEST = "manifest.json"
@@ -137,13 +138,12 @@ class Artifact:
         return decode_ids(metadata, (content(f"{folder}/c/{number}") for number in range(chunks)))
 
     def _read_into(self, target: np.ndarray, path: str, stored: dict[str, int]) -> None:
-        try:
-            with Path(self.folder, path).open("rb") as file:
-                size = file.readinto(target.data)
-        except FileNotFoundError:
-            raise Damaged(self.folder) from None
-        if size != len(target) or crc(target) != stored["crc32c"]:
+        if not _folder(self.folder).read_into(path, target) or crc(target) != stored["crc32c"]:
             raise Damaged(self.folder)
+
+
+def _folder(address: str) -> Folder:
+    return folder_at(locate(address))
 
 
 def as_slice(places: np.ndarray) -> np.ndarray | slice:
@@ -177,7 +177,7 @@ def forget_loaded() -> None:
 
 @cached_per_process(LRUCache(512))
 def _manifest(artifact: Artifact) -> dict[str, Any]:
-    manifest = unseal(Path(artifact.folder, MANIFEST))
+    manifest = unseal(_folder(artifact.folder).read(MANIFEST))
     if manifest is None or manifest["digest"] != artifact.digest:
         raise Damaged(artifact.folder)
     return manifest

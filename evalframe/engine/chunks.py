@@ -8,7 +8,6 @@ import json
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import google_crc32c
@@ -96,11 +95,10 @@ def seal(content: Any) -> bytes:
     return f'{{"crc32c":{crc(text.encode())},"content":{text}}}'.encode()
 
 
-def unseal(path: Path) -> Any:
+def unseal(sealed: bytes | None) -> Any:
     """A sealed file's content, or None if it is missing or damaged."""
     try:
-        sealed = path.read_bytes()
-        content = json.loads(sealed)["content"]
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        content = json.loads(sealed or b"")["content"]
+    except (ValueError, KeyError, TypeError):
         return None
     return content if seal(content) == sealed else None

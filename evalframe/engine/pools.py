@@ -20,6 +20,7 @@ from evalframe.engine.store import Block, Grid
 from evalframe.errors import UnusableUtterance
 from evalframe.formats.audio import Recording, read
 from evalframe.formats.numbering import Lookup
+from evalframe.formats.stamps import from_unchanged
 from evalframe.frontend.tokens import Transcripts
 from evalframe.plan.jobs import Job
 from evalframe.plan.sources import AudioSource, Source, VectorSource
@@ -119,7 +120,8 @@ def _loading(stage: Stage, source: Source, utts: pl.Series) -> Recipe:
     assert isinstance(source, AudioSource) and isinstance(stage, FrontEnd)
     recordings, probes = zip(*(source.found[utt] for utt in utts), strict=True)
     grid = _audio_grid(seconds := np.array([probe.seconds or SECONDS_OF_A_CALL for probe in probes]))
-    blocks = [partial(_features, stage, utts[rows].to_list(), recordings[rows]) for rows in grid.slices()]
+    reads = ((rows, partial(_features, stage, utts[rows].to_list(), recordings[rows])) for rows in grid.slices())
+    blocks = [partial(from_unchanged, source.stamps(utts[rows]), read) for rows, read in reads]
     sizes = frame_sizes(int(4 * stage.dimension * FRAMES_PER_SECOND * seconds.mean()))
     return Recipe(stage.slot, [stage, identity], grid, blocks, {"utt": utts}, sizes)
 

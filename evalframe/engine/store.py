@@ -1,23 +1,23 @@
 """Writing artifacts: one folder per key, filled block by block and closed by a manifest.
 
-An attempt at a block writes into a folder of its own, with a record of what it wrote. Renaming that
-folder to `blocks/N` commits it, and fails if another attempt came first. The winner's files then move
-to their places, a step that any process can finish. So each stored object has one writer.
+An attempt at a block commits its files with a record of what it wrote, which fails if another attempt came
+first. The manifest is made of the records that won. How a commit is done is the `Folder`'s affair.
 """
 
 import hashlib
 import json
-import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import compress
 from pathlib import Path
+from threading import Lock
 from typing import Any
-from uuid import uuid4
 
 import google_crc32c
 import numpy as np
 import polars as pl
+from cachetools import LRUCache
 
 from evalframe.engine.artifact import MANIFEST, TABLE, Artifact, Damaged
 from evalframe.engine.chunks import (
@@ -32,14 +32,20 @@ from evalframe.engine.chunks import (
     unseal,
     zarr_objects,
 )
+from evalframe.engine.folders import Folder, Stamp, record_name
+from evalframe.engine.locations import Location, folder_at, locate
 from evalframe.errors import InputError
-from evalframe.formats.files import STORE_MARKER, replacing
+from evalframe.formats.files import STORE_MARKER, Content
+from evalframe.formats.stamps import Stamps, require_unchanged, stamps_of
 from evalframe.settings import Settings
 from evalframe.stage import Arrays
 
 FORMAT = 1
-RECORD = "record.json"
 METADATA = "metadata"
+TRACKED = "tracked"  # in the records of the releases whose runs note what they refer to
+
+_hashed_files: LRUCache[str, Stamps] = LRUCache(4096)  # by fingerprint, as they were before they were hashed
+_hashed_lock = Lock()
 
 
 @dataclass(frozen=True)
@@ -68,26 +74,34 @@ class Grid:
         return [slice(at, min(at + self.block_rows, self.rows)) for at in range(0, self.rows, self.block_rows)]
 
 
-def open_store(location: str | Path) -> Path:
-    if "://" in str(location).removeprefix("file://"):
-        raise InputError(f"The store must be a folder that every worker sees, not {location}.")
-    root = Path(str(location).removeprefix("file://")).expanduser().resolve()
+def open_store(location: str | Location, to_write: bool = True) -> Location:
+    """Only a store that is opened `to_write` is made if it is not there."""
+    root = locate(location)
+    root = root.expanduser().resolve() if isinstance(root, Path) else root
+    folder = folder_at(root)
     try:
-        if not (root / STORE_MARKER).exists():
-            with replacing(root / STORE_MARKER) as marker:
-                marker.write_text(json.dumps({"format": FORMAT}))
-        found = json.loads((root / STORE_MARKER).read_text())["format"]
-    except (OSError, ValueError, KeyError) as error:
-        raise InputError(f"Cannot use {root} as the store: {error}.") from error
-    if found != FORMAT:
-        raise InputError(f"{root} has store format {found}, and this evalframe reads {FORMAT}. Upgrade it.")
+        if (marker := folder.read(STORE_MARKER)) is None:
+            if not to_write:
+                raise InputError(f"{root} is neither a store nor a run's folder: it has no {STORE_MARKER}.")
+            folder.write(STORE_MARKER, marker := json.dumps({"format": FORMAT}).encode())
+        if (found := json.loads(marker)["format"]) != FORMAT:
+            raise InputError(f"{root} has store format {found}, and this evalframe reads {FORMAT}. Upgrade it.")
+        if to_write:
+            folder.require_safe_commits(STORE_MARKER, marker)
+    except OSError as error:
+        raise InputError(f"Cannot use {root} as the store: {error}." if error.errno else str(error)) from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{root / STORE_MARKER} is damaged. Delete that file, and run again.") from error
     return root
 
 
 def fingerprint(inputs: Any) -> str:
     """A hash of plain values, of whatever has an `identity`, and of artifacts and arrays (by their content)."""
+    files: dict[str, Any] = {}
 
     def plain(value: Any) -> Any:
+        if isinstance(value, Content) and not value.path.is_dir():
+            files.update({**stamps_of([value.path.absolute()]), **files})
         if isinstance(value, Artifact):
             return value.digest
         if hasattr(value, "identity"):
@@ -101,10 +115,18 @@ def fingerprint(inputs: Any) -> str:
             return value.dtype.str, value.shape, hashlib.sha256(as_bytes(value).data).hexdigest()
         return vars(value)
 
-    return hashlib.sha256(json.dumps([FORMAT, inputs], default=plain, sort_keys=True).encode()).hexdigest()[:32]
+    key = hashlib.sha256(json.dumps([FORMAT, inputs], default=plain, sort_keys=True).encode()).hexdigest()[:32]
+    if files:
+        with _hashed_lock:
+            _hashed_files[key] = files
+    return key
 
 
-def write_block(folder: Path, index: int, grid: Grid, block: Block, cpu_seconds: float) -> None:
+def write_block(folder: Location, index: int, grid: Grid, block: Block, cpu_seconds: float) -> None:
+    """Refused if this process made the folder's key from a file that has changed since."""
+    with _hashed_lock:
+        hashed = _hashed_files.get(folder.name.rpartition("-")[2], {})
+    require_unchanged(hashed)
     arrays, payloads, specs = {}, {}, {}
     for name, array in [*block.table.items(), *block.other.items()]:
         array = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
@@ -119,35 +141,29 @@ def write_block(folder: Path, index: int, grid: Grid, block: Block, cpu_seconds:
             payloads[path] = as_bytes(array), padding
     record = {"arrays": arrays, "unusable": dict(block.unusable), "cpu_seconds": cpu_seconds}
     metadata = zarr_objects(specs, {}) if specs else {}
-    _commit(folder, str(index), record, payloads, {f"block-{index}.zarr/{at}": raw for at, raw in metadata.items()})
+    whole_files = {f"block-{index}.zarr/{at}": raw for at, raw in metadata.items()}
+    _commit(folder_at(folder), str(index), record, payloads, whole_files)
 
 
 def _commit(
-    folder: Path,
+    folder: Folder,
     name: str,
     record: dict[str, Any],
     chunks: Mapping[str, tuple[np.ndarray, int]],
     whole_files: Mapping[str, bytes],
 ) -> None:
     """Store chunks (payload, bytes of padding) and other files as one block, unless it exists."""
-    objects: dict[str, dict[str, int]] = {}
-    with _scratch(folder) as attempt:
-        attempt.mkdir(parents=True)
-        contents = {path: _chunk_parts(*chunk) for path, chunk in chunks.items()}
-        contents |= {path: ([raw], crc(raw)) for path, raw in whole_files.items()}
-        for number, (path, (parts, checksum)) in enumerate(contents.items()):
-            with (attempt / str(number)).open("wb") as file:
-                file.writelines(parts)
-            status = (attempt / str(number)).stat()
-            objects[path] = {"checked": len(parts[0]), "crc32c": checksum}
-            objects[path] |= {"size": status.st_size, "modified_ns": status.st_mtime_ns}
-        (attempt / RECORD).write_bytes(seal(record | {"objects": objects}))
-        try:
-            attempt.rename(folder / "blocks" / name)
-        except OSError:
-            if not (folder / "blocks" / name).exists():
-                raise
-    _settled_record(folder, name)
+    contents = {path: _chunk_parts(*chunk) for path, chunk in chunks.items()}
+    contents |= {path: ([raw], crc(raw)) for path, raw in whole_files.items()}
+
+    def describe(stamps: Mapping[str, Stamp], further: dict[str, Any]) -> bytes:
+        objects = {
+            path: {"checked": len(parts[0]), "crc32c": checksum, **stamps[path]}
+            for path, (parts, checksum) in contents.items()
+        }
+        return seal(record | further | {"objects": objects, TRACKED: True})
+
+    folder.commit(name, {path: parts for path, (parts, _) in contents.items()}, describe)
 
 
 def _chunk_parts(payload: np.ndarray, padding: int) -> tuple[list[Any], int]:
@@ -156,98 +172,83 @@ def _chunk_parts(payload: np.ndarray, padding: int) -> tuple[list[Any], int]:
     return [payload, zeros, google_crc32c.extend(checksum, zeros).to_bytes(CRC_BYTES, "little")], checksum
 
 
-@contextmanager
-def _scratch(folder: Path) -> Iterator[Path]:
-    path = folder / "blocks" / f"attempt-{uuid4().hex}"
-    try:
-        yield path
-    finally:
-        shutil.rmtree(path, ignore_errors=True)
-
-
-def _settled_record(folder: Path, name: str) -> dict[str, Any] | None:
+def _settled_record(folder: Folder, name: str) -> dict[str, Any] | None:
     """A committed block's record, once its files are in their places."""
-    committed = folder / "blocks" / name
-    record = unseal(committed / RECORD)
-    for number, path in enumerate(record["objects"] if record else ()):
-        if (committed / str(number)).exists():
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            with suppress(FileNotFoundError):  # another process moved it first
-                (committed / str(number)).replace(folder / path)
+    if record := unseal(folder.read(record_name(name))):
+        folder.settle(name, record)
     return record
 
 
-def _is_intact(folder: Path, record: dict[str, Any], thorough: bool) -> bool:
-    """Unless `thorough`, a file with its recorded size and time passes; it is still checked when read."""
+def _is_intact(folder: Folder, record: dict[str, Any], thorough: bool) -> bool:
+    """Unless `thorough`, a file with its recorded stamp passes; it is still checked when read."""
     for path, stored in record["objects"].items():
-        try:
-            status = (folder / path).stat()
-            if status.st_size != stored["size"]:
-                return False
-            if thorough or status.st_mtime_ns != stored["modified_ns"]:
-                content = np.fromfile(folder / path, np.uint8)
-                payload, rest = content[: stored["checked"]], content[stored["checked"] :].tobytes()
-                parts, checksum = _chunk_parts(payload, max(len(rest) - CRC_BYTES, 0))
-                if checksum != stored["crc32c"] or rest not in (b"", b"".join(parts[1:])):
-                    return False
-        except FileNotFoundError:
+        if not (stamp := folder.stamp(path)) or stamp["size"] != stored["size"]:
             return False
+        if thorough or not stamp.items() <= stored.items():
+            if not folder.read_into(path, content := np.empty(stored["size"], np.uint8)):
+                return False
+            payload, rest = content[: stored["checked"]], content[stored["checked"] :].tobytes()
+            parts, checksum = _chunk_parts(payload, max(len(rest) - CRC_BYTES, 0))
+            if checksum != stored["crc32c"] or rest not in (b"", b"".join(parts[1:])):
+                return False
     return True
 
 
-def _intact_record(folder: Path, name: str, thorough: bool) -> dict[str, Any] | None:
-    """A block's record if all of the block is there. What is left of a damaged one is withdrawn."""
-    if not (folder / "blocks" / name).exists():
-        return None
-    record = _settled_record(folder, name)
-    if record and _is_intact(folder, record, thorough):
-        return record
-    (folder / MANIFEST).unlink(missing_ok=True)
-    with _scratch(folder) as withdrawn, suppress(FileNotFoundError):
-        (folder / "blocks" / name).rename(withdrawn)
-    return None
+def _intact_blocks(folder: Folder, names: set[str], thorough: bool) -> set[str]:
+    """Those of some committed blocks that are all there. What is left of a damaged one is withdrawn."""
+
+    def survives(name: str) -> bool:
+        if (record := _settled_record(folder, name)) and _is_intact(folder, record, thorough):
+            return True
+        folder.delete(MANIFEST)
+        folder.withdraw(name)
+        return False
+
+    return set(compress(listed := list(names), folder.each(survives, listed)))
 
 
-def finished(folder: Path) -> Artifact | None:
-    manifest = unseal(folder / MANIFEST)
-    if manifest and all(_is_intact(folder, one, False) for one in [*manifest["blocks"], manifest["metadata"]]):
+def finished(folder: Location) -> Artifact | None:
+    files = folder_at(folder)
+    manifest = unseal(files.read(MANIFEST))
+    if manifest and all(_is_intact(files, one, False) for one in [*manifest["blocks"], manifest["metadata"]]):
         return Artifact(str(folder), manifest["digest"])
     return None
 
 
-def missing_blocks(folder: Path, count: int) -> list[int]:
-    return [index for index in range(count) if not _intact_record(folder, str(index), thorough=False)]
+def missing_blocks(folder: Location, count: int) -> list[int]:
+    files = folder_at(folder)
+    intact = _intact_blocks(files, files.blocks() - {METADATA}, thorough=False)
+    return [index for index in range(count) if str(index) not in intact]
 
 
-def withdraw_damage(folder: Path) -> None:
+def withdraw_damage(folder: Location) -> None:
     """Checksum every block and withdraw those that fail, so that they are computed again."""
-    (folder / MANIFEST).unlink(missing_ok=True)
-    for block in folder.glob("blocks/*"):
-        if not block.name.startswith("attempt-"):
-            _intact_record(folder, block.name, thorough=True)
+    files = folder_at(folder)
+    files.delete(MANIFEST)
+    _intact_blocks(files, files.blocks(), thorough=True)
 
 
-def finish(folder: Path, grid: Grid, ids: Ids) -> Artifact:
+def finish(folder: Location, grid: Grid, ids: Ids) -> Artifact:
     """Write the table's metadata, without which Zarr cannot open it, and then the manifest."""
-    blocks = [_settled_record(folder, str(index)) for index in range(len(grid.slices()))]
+    files = folder_at(folder)
+    blocks = files.each(partial(_settled_record, files), list(map(str, range(len(grid.slices())))))
     records = [record for record in blocks if record]
     if len(records) < len(blocks):
         raise Damaged(str(folder))
-    if not _intact_record(folder, METADATA, thorough=False):
+    if not _intact_blocks(files, files.blocks() & {METADATA}, thorough=False):
         specs = {
             name: _table_spec(name, array, grid)
             for name, array in records[0]["arrays"].items()
             if array["path"].startswith(TABLE)
         }
         objects = zarr_objects(specs, ids) if specs else {}
-        _commit(folder, METADATA, {}, {}, {f"{TABLE}/{path}": raw for path, raw in objects.items()})
-    if not (metadata := _settled_record(folder, METADATA)):
+        _commit(files, METADATA, {}, {}, {f"{TABLE}/{path}": raw for path, raw in objects.items()})
+    if not (metadata := _settled_record(files, METADATA)):
         raise Damaged(str(folder))
     checksums = [[stored["crc32c"] for path, stored in one["objects"].items() if "/c/" in path] for one in records]
     digest = fingerprint([folder.name, checksums])
     manifest = {"format": FORMAT, "digest": digest, **vars(grid), "blocks": records, "metadata": metadata}
-    with replacing(folder / MANIFEST) as path:
-        path.write_bytes(seal(manifest))
+    files.write(MANIFEST, seal(manifest))
     return Artifact(str(folder), digest)
 
 

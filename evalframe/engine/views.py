@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
 from evalframe.engine.artifact import Artifact, Damaged, forget_loaded
+from evalframe.engine.locations import locate
 from evalframe.engine.store import withdraw_damage
 from evalframe.engine.trials import UNUSED, values_of
 from evalframe.errors import InputError
@@ -29,7 +29,7 @@ def reading() -> Iterator[None]:
         yield
     except Damaged as damage:
         with suppress(OSError):  # a reader may have no right to write
-            withdraw_damage(Path(damage.folder))
+            withdraw_damage(locate(damage.folder))
         raise InputError(f"{damage.folder} is missing or damaged. Run the experiment again to repair it.") from damage
     finally:
         forget_loaded()

@@ -15,6 +15,7 @@ from evalframe.formats.files import Park, Reader, first_member, member, read_tex
 from evalframe.formats.ids import folded, side_columns, with_side
 from evalframe.formats.language_lists import BY_GROUP, BY_UTTERANCE, FIELD, LRE_KEYS, ListForm, recognize_list
 from evalframe.formats.recognition import ROW, Columns
+from evalframe.formats.stamps import from_unchanged
 from evalframe.formats.tables import LINE, SPREADSHEET_ERROR, BadRows, refuse_rows, split_lines, without_repeats
 from evalframe.formats.trials import MOST_MODELS, TrialFile, language_label
 
@@ -142,7 +143,7 @@ class LanguageKey(TrialFile):
 
     def blocks(self, park: Park, memory: int) -> Iterator[Reader]:
         step = max(min(BLOCK_TRIALS, memory // MEMORY_PER_TRIAL) // len(self.models), 1)
-        for tests in _as_tests(self.path, self.read(), self.exact).iter_slices(step):
+        for tests in _as_tests(self.path, from_unchanged(self.stamps, self.read), self.exact).iter_slices(step):
             tests.write_ipc(data := io.BytesIO())
             yield park(data.getvalue())
 

@@ -16,6 +16,7 @@ from evalframe.formats.declarations import DECISIONS, NO_DECISION
 from evalframe.formats.files import Content, Park, Reader, opened, text_blocks
 from evalframe.formats.ids import GLUED_SIDE, side_columns, speaks
 from evalframe.formats.recognition import Columns, Reading, recognize
+from evalframe.formats.stamps import Stamps, require_unchanged, stamps_of
 from evalframe.formats.tables import LINE, BadRows, as_numbers, bare_name, refuse_rows
 
 NAMELESS = "-"
@@ -43,6 +44,11 @@ class TrialFile(ABC):
     notes: Sequence[str] = ()
     of_languages: bool = False
     holds_likelihoods: bool = False
+    stamps: Stamps = field(default_factory=dict, compare=False)  # as it was when its format was recognized
+
+    def __post_init__(self) -> None:
+        if not self.stamps and self.path.is_file():
+            object.__setattr__(self, "stamps", stamps_of([self.path.absolute()]))
 
     @abstractmethod
     def blocks(self, park: Park, memory: int) -> Iterable[Any]:
@@ -56,6 +62,7 @@ class TrialFile(ABC):
         """
 
     def identity(self) -> Any:
+        require_unchanged(self.stamps)
         return [Content(self.path), self.description, self.sample.columns, dict(self.written)]
 
     def ends_mid_line(self) -> bool:

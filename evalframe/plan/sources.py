@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ from evalframe.formats.ids import (
 from evalframe.formats.kaldi_data import base_folder
 from evalframe.formats.lists import read_manifest
 from evalframe.formats.numbering import Lookup
+from evalframe.formats.stamps import Stamps, from_unchanged, stamps_of
 from evalframe.formats.transcripts import read_transcripts
 from evalframe.vectors.file import VectorFiles
 
@@ -126,10 +128,22 @@ class AudioSource(Source):
         pairs = (self.found[utt] for utt in utts)
         return [(*vars(recording).values(), probe.size, probe.modified_ns, *probe.stamps) for recording, probe in pairs]
 
+    def stamps(self, utts: pl.Series) -> Stamps:
+        """The files behind the utterances, as `identity` has them."""
+        stamps: dict[str, tuple[int, int]] = {}
+        for recording, probe in (self.found[utt] for utt in utts):
+            if isinstance(recording, audio.Piped):
+                stamps |= {str(Path(recording.folder, word)): (size, time) for word, size, time in probe.stamps}
+            else:
+                stamps[recording.path] = probe.size, probe.modified_ns
+        return stamps
+
 
 class VectorSource(Source):
     def __init__(self, files: VectorFiles) -> None:
+        self._named = stamps_of(path for path in (*files.path, files.ids) if path and path.is_file())
         self._catalog = open_embeddings(files.path, files.ids, files.array)
+        self._stamps = stamps_of({one.path for one in self._catalog.storages})
         super().__init__(", ".join(map(str, files.path)), self._catalog.ids)
         dimensions = self._catalog.table["dimension"]
         self.dimension: int = dimensions.filter(dimensions > 0).mode().sort()[-1]
@@ -162,11 +176,22 @@ class VectorSource(Source):
         return self._catalog.take(self._rows[places])
 
     def identity(self, utts: pl.Series) -> Any:
-        return self._entries(utts).identity()
+        entries = self._entries(utts)
+        return from_unchanged({**self._stamps_of(entries), **self._named}, entries.identity)
+
+    def _stamps_of(self, entries: Catalog, read_later: bool = False) -> Stamps:
+        """A compressed file was read whole when it was opened, so workers need not see it."""
+        storages = (entries.storages[number] for number in entries.table["storage"].unique())
+        paths = (str(one.path) for one in storages if not (read_later and getattr(one, "unpacked", None)))
+        return {path: self._stamps[path] for path in paths}
 
     def readers(self, utts: pl.Series, blocks: Sequence[slice]) -> list[Callable[[], np.ndarray]]:
         """For each block of the utterances, what reads their float32 vectors in any process."""
-        return self._entries(utts).readers(blocks, self.dimension)
+        entries = self._entries(utts)
+        return [
+            partial(from_unchanged, self._stamps_of(replace(entries, table=entries.table[rows]), read_later=True), read)
+            for rows, read in zip(blocks, entries.readers(blocks, self.dimension), strict=True)
+        ]
 
 
 class TranscriptSource(Source):
