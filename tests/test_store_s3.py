@@ -113,6 +113,20 @@ def test_a_writer_that_dies_at_any_request_is_followed_by_one_with_other_bytes(o
     assert winners == {2, 3}
 
 
+def test_a_copy_may_fail_only_if_another_process_has_settled_the_block(own_server, monkeypatch):
+    files = folder_at(open_store(own_server.store))
+    files.write("aside/0", b"won")
+    moto().meddle = lambda request: (
+        "HTTP_X_AMZ_COPY_SOURCE" in request and (400, "InvalidArgument")
+    )  # as SeaweedFS does
+    with pytest.raises(InputError, match="InvalidArgument"):
+        files.settle("0", record := {"attempt": "aside", "objects": ["place"]})
+    copy = type(files)._copy
+    monkeypatch.setattr(type(files), "_copy", lambda *names: files.delete("aside/0") or copy(*names))
+    files.settle("0", record)
+    assert files.read("place") is None
+
+
 def test_checking_an_artifact_takes_two_requests_however_many_blocks_it_has(own_server):
     folder, grid = open_store(own_server.store) / "many-0", Grid("item", 12, 1)
     moto().requests.clear()

@@ -179,7 +179,7 @@ class S3Folder(Folder):
             stamps = {path: self._put(f"{attempt}/{at}", files[path]) or {} for at, path in enumerate(files)}
             self.create(record_name(block), [describe(stamps, {"attempt": attempt})])
             # A request that was repeated fails its own condition, so only the record tells who won.
-            if record := unseal(self.read(record_name(block))):
+            if (record := unseal(self.read(record_name(block)))) and record.get("attempt") == attempt:
                 self.settle(block, record)
             with suppress(OSError):
                 S3Folder(self.bucket, f"{self.prefix}{attempt}/").clear()
@@ -189,9 +189,17 @@ class S3Folder(Folder):
             aside = S3Folder(self.bucket, f"{self.prefix}{record['attempt']}/")
             for number, path in enumerate(record["objects"]):
                 if str(number) in aside._listed:
-                    source = {"Bucket": self.bucket, "Key": f"{aside.prefix}{number}"}
-                    self._call("copy_object", Key=self.prefix + path, CopySource=source)
+                    self._copy(f"{record['attempt']}/{number}", path)
                 vars(self).get("_listed", {}).pop(path, None)
+
+    def _copy(self, source: str, name: str) -> None:
+        """Whoever settles a block first removes the source, which servers report each in their own way."""
+        try:
+            origin = {"Bucket": self.bucket, "Key": self.prefix + source}
+            self._call("copy_object", Key=self.prefix + name, CopySource=origin)
+        except Unavailable:
+            if self._call("head_object", Key=self.prefix + source):
+                raise
 
     def withdraw(self, block: str) -> None:
         self.delete(record_name(block))

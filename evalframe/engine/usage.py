@@ -21,6 +21,7 @@ from evalframe.engine.chunks import seal, unseal
 from evalframe.engine.folders import Folder
 from evalframe.engine.locations import Location, folder_at, locate
 from evalframe.engine.store import fingerprint
+from evalframe.errors import InputError
 from evalframe.formats.disks import writing
 from evalframe.formats.files import replacing
 from evalframe.processes import PROCESS, is_alive, this_process
@@ -148,10 +149,10 @@ def _index(run_folder: Path) -> dict[str, Any]:
 
 
 def uses_store(run_folder: Path, root: Location) -> bool:
-    if not isinstance(noted := _index(run_folder).get("store"), str):
-        return False
-    store = locate(noted, run_folder)
-    return (store.resolve() if isinstance(store, Path) else store) == root
+    with suppress(KeyError, InputError):  # it may be another program's run.json
+        store = locate(_index(run_folder)["store"], run_folder)
+        return (store.resolve() if isinstance(store, Path) else store) == root
+    return False
 
 
 def named_by_run(run_folder: Path) -> set[str]:
