@@ -24,8 +24,8 @@ class UnusableUtterance(InputError):
     """One utterance cannot give a vector. The run may drop it if the user allows that."""
 
 
-class UnfitCluster(InputError):
-    """Workers cannot start, or lack something. That is no fault of the system that they were to work for."""
+class SharedFault(InputError):
+    """No fault of the system that meets it: workers cannot start or lack something, or an input is being changed."""
 
 
 class Problems:

@@ -1,5 +1,6 @@
 """Replacing a run's files in its folder, without losing any that are the user's."""
 
+import json
 import logging
 import re
 import shutil
@@ -13,11 +14,13 @@ import locket
 
 from evalframe.errors import InputError
 from evalframe.formats.disks import writing
+from evalframe.formats.files import replacing
 from evalframe.plan.jobs import TrialSet
 from evalframe.processes import PROCESS, is_alive, this_process
-from evalframe.results import INDEX_FILE, open_run
+from evalframe.results import INDEX_FILE, RESULTS_FILE, open_run
 
 LOCK_FILE = ".evalframe.lock"
+MOVING_FILE = ".evalframe.moving"
 STAGED = re.compile(rf"\.evalframe-({PROCESS})-\w+")
 STAGED_SECONDS = 7 * 86400  # no run takes so long over its files
 WRITTEN_ENDINGS = (".png", ".svg", ".pdf", ".tsv", ".html", ".csv", ".md", ".tex")
@@ -65,11 +68,17 @@ def move_in(staged: Path, folder: Path, files: Sequence[str], sets: Sequence[Tri
         for name in names:
             if (path := folder / name).is_dir() or (name not in earlier and path.exists()):
                 _set_aside(path)
-        for name in names:
+        # A kill between these moves must leave no index of mixed files, and none that the next run would not know.
+        with replacing(folder / MOVING_FILE) as journal:
+            journal.write_text(json.dumps(sorted({*earlier, *names})))
+        for name in (INDEX_FILE, RESULTS_FILE):
+            (folder / name).unlink(missing_ok=True)
+        for name in sorted(names, key=lambda name: (name == INDEX_FILE, name == RESULTS_FILE)):
             shutil.move(staged / name, folder / name)
         for path in [*folder.iterdir(), *folder.glob("tables/*")]:
             if path.relative_to(folder).as_posix() in earlier - {*names} and path.suffix in WRITTEN_ENDINGS:
                 path.unlink()
+        (folder / MOVING_FILE).unlink()
 
 
 def _set_aside(path: Path) -> None:
@@ -79,6 +88,8 @@ def _set_aside(path: Path) -> None:
 
 
 def _earlier_files(folder: Path) -> set[str]:
+    with suppress(OSError, ValueError, TypeError):
+        return set(json.loads((folder / MOVING_FILE).read_bytes()))
     with suppress(InputError):
         return {*open_run(folder).index["files"], INDEX_FILE}
     return set()

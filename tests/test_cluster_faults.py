@@ -16,6 +16,7 @@ from evalframe import InputError
 from evalframe.engine.cluster import choose_cluster, connect
 from evalframe.engine.cluster.admission import Requirements
 from evalframe.engine.scheduler import Task, WorkersDied
+from evalframe.formats.stamps import stamps_of
 from evalframe.plugins import source_digest
 from tests import clusters
 from tests.clusters import ended, is_gone, results_of, separate_cluster, start_worker, wait_until
@@ -116,12 +117,12 @@ def test_a_worker_of_another_version_is_named_and_runs_no_task_even_if_it_joins_
 
 def test_what_a_worker_lacks_is_named(tmp_path):
     (audio := tmp_path / "a.wav").write_text("four")
-    met = Requirements(tmp_path, files={audio: 4, tmp_path: 0}, plugins={"json": source_digest("json")})
+    met = Requirements(tmp_path, files=stamps_of([audio, tmp_path]), plugins={"json": source_digest("json")})
     assert met.fault("w") is None
     for lack, changed in {
         f"cannot see the store, {tmp_path}/none": {"store": tmp_path / "none"},
-        f"cannot see {tmp_path}/b.wav": {"files": {tmp_path / "b.wav": 4}},
-        f"another size at {audio}": {"files": {audio: 5}},
+        f"cannot see {tmp_path}/b.wav": {"files": {str(tmp_path / "b.wav"): (4, 0)}},
+        f"another size or time at {audio}": {"files": {str(audio): (4, 0)}},
         "plug-in json": {"plugins": {"json": "other"}},
         "plug-in no_such.module": {"plugins": {"no_such.module": "other"}},
     }.items():

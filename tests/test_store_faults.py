@@ -287,3 +287,16 @@ def test_a_run_removes_only_the_staging_folders_of_dead_runs(scored):
         (path := scored.folder / f"out/.evalframe-{name}").mkdir(parents=True)
         os.utime(path, (time.time() - 8 * 86400 * name.endswith("old"),) * 2)
     assert {path.name for path in scored.run().folder.glob(".evalframe-*")} == {f".evalframe-{name}" for name in kept}
+
+
+@pytest.mark.parametrize("moves", range(4))
+def test_a_run_that_ends_while_its_files_move_in_leaves_no_mixed_run_and_no_strays(tmp_path, monkeypatch, moves):
+    scored, move, allowed = Scored(tmp_path, tmp_path / "store"), shutil.move, iter(range(moves))
+    out = scored.run("ab").folder
+    with monkeypatch.context() as patched, pytest.raises(StopIteration):
+        patched.setattr(shutil, "move", lambda *paths: (next(allowed), move(*paths)))
+        scored.run("a")
+    with pytest.raises(evalframe.InputError, match="no finished run"):
+        evalframe.open_run(out)
+    files = {*scored.run("a").index["files"], "run.json"}
+    assert {path.name for path in out.iterdir() if not path.name.startswith(".")} == files

@@ -8,7 +8,7 @@ from itertools import chain
 from evalframe.engine.artifact import Damaged
 from evalframe.engine.scheduler import WorkersDied
 from evalframe.engine.shapes import Engine
-from evalframe.errors import UnfitCluster
+from evalframe.errors import SharedFault
 from evalframe.plan.jobs import Plan
 
 MOST_AT_ONCE = 64  # each is a thread of this process, which drives one point's graphs
@@ -21,7 +21,7 @@ def alone(plan: Plan, label: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, Damaged | OSError | UnfitCluster) and not isinstance(error, WorkersDied):
+        if isinstance(error, Damaged | OSError | SharedFault) and not isinstance(error, WorkersDied):
             raise
         plan.failures.add(label, error)
 

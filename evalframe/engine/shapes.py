@@ -26,7 +26,7 @@ from evalframe.engine.scheduler import Scheduler, Task
 from evalframe.engine.scratch import Held, Scratch, scratch_folder
 from evalframe.engine.store import Block, Grid
 from evalframe.engine.usage import Usage
-from evalframe.errors import InputError, UnfitCluster
+from evalframe.errors import InputError, SharedFault
 from evalframe.stage import Arrays, Batch, Footprint, Trained
 
 MAX_REPAIRS = 3
@@ -231,7 +231,7 @@ class Engine:
         self._booking.owner = system
         try:
             yield
-        except UnfitCluster:
+        except SharedFault:
             raise
         except InputError as error:
             prefix = f"System {system}{f', part {part}' if part else ''}: " * named

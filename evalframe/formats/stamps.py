@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from evalframe.errors import InputError
+from evalframe.errors import SharedFault
 
 Value = TypeVar("Value")
 Stamps = Mapping[str, tuple[int, int] | None]  # the size and time of each file, or None if it is missing
@@ -30,7 +30,7 @@ def _stamp(path: str | Path) -> tuple[int, int] | None:
 def require_unchanged(stamps: Stamps) -> None:
     for path, stamp in stamps.items():
         if _stamp(path) != stamp:
-            raise InputError(
+            raise SharedFault(
                 f"{path} changed during the run, or a worker sees another file there. Run again when it is complete."
             )
 

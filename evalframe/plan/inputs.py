@@ -30,8 +30,7 @@ def _paths(source: "Source") -> Iterator[str]:
     from evalframe.plan.sources import AudioSource, VectorSource
 
     if isinstance(source, VectorSource):
-        storages = source._catalog.storages
-        yield from (str(one.path) for one in storages if getattr(one, "unpacked", None) is None)
+        yield from map(str, source.archives)
     elif isinstance(source, AudioSource):
         for recording, probe in source.found.values():
             if isinstance(recording, Piped):

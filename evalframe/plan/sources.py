@@ -170,6 +170,11 @@ class VectorSource(Source):
     def recordings(self, utts: pl.Series) -> pl.Series:
         return gather_found(pl.Series(self._rows), self._located.places(utts))
 
+    @property
+    def archives(self) -> list[Path]:
+        """The files that workers read, which those that were unpacked here are not."""
+        return [one.path for one in self._catalog.storages if getattr(one, "unpacked", None) is None]
+
     def _entries(self, utts: pl.Series) -> Catalog:
         if ((places := self._located.places(utts)) < 0).any():
             raise KeyError(utts.filter(places < 0)[0])

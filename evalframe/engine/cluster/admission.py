@@ -5,35 +5,27 @@ import pickle
 import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from distributed import get_worker
 from distributed.utils import sync
 
 from evalframe.engine.locations import Location
-from evalframe.errors import InputError, UnfitCluster, some
+from evalframe.errors import InputError, SharedFault, some
+from evalframe.formats.stamps import Stamps, stamps_of
 from evalframe.plugins import LOADED, source_digest
 from evalframe.version import __version__
 
 _met_tickets: set[str] = set()
 
 
-def size_of(path: Path) -> int | None:
-    """None if it cannot be read. A folder's size depends on the file system, and counts as 0."""
-    try:
-        return (0 if path.is_dir() else path.stat().st_size) if os.access(path, os.R_OK) else None
-    except OSError:
-        return None
-
-
 @dataclass(frozen=True, repr=False)  # Dask logs the calls that fail, and `environment` holds secrets
 class Requirements:
-    """`files` have their sizes. `environment` is given to the worker."""
+    """`environment` is given to the worker."""
 
     store: Location
     environment: Mapping[str, str] = field(default_factory=dict)
-    files: Mapping[Path, int | None] = field(default_factory=dict)
+    files: Stamps = field(default_factory=dict)
     plugins: Mapping[str, str | None] = field(default_factory=LOADED.copy)
     version: str = field(default_factory=lambda: __version__)
 
@@ -53,10 +45,10 @@ class Requirements:
             return f"it cannot see the store, {self.store}: {str(error).rstrip('.')}"
         if others := [name for name, digest in self.plugins.items() if source_digest(name) != digest]:
             return f"it lacks the plug-in {some(others)}, or has another version of it"
-        sizes = {path: own for path, size in self.files.items() if (own := size_of(path)) != size}
-        if unseen := [path for path, size in sizes.items() if size is None]:
+        if unseen := [path for path in self.files if not os.access(path, os.R_OK)]:
             return f"it cannot see {some(unseen)}"
-        return f"it has a file of another size at {some(list(sizes))}" if sizes else None
+        others = [path for path, stamp in stamps_of(self.files).items() if stamp != self.files[path]]
+        return f"it has a file of another size or time at {some(others)}" if others else None
 
 
 def fault_of_worker(requirements: Requirements, dask_worker: Any) -> str | None:
@@ -69,6 +61,6 @@ def once_admitted(ticket: str, function: Callable[..., Any], *arguments: Any) ->
         worker = get_worker()
         requirements = pickle.loads(sync(worker.loop, worker.scheduler.get_metadata, keys=[ticket]))
         if fault := requirements.fault(worker.address):
-            raise UnfitCluster(fault)
+            raise SharedFault(fault)
         _met_tickets.add(ticket)
     return function(*arguments)

@@ -21,7 +21,7 @@ from evalframe.engine import worker
 from evalframe.engine.cluster.choice import JOB_MEMORY, JOB_WORKERS, Cluster, Pool
 from evalframe.engine.cluster.launchers import Launcher, Order
 from evalframe.engine.cluster.remote import Distributed
-from evalframe.errors import UnfitCluster
+from evalframe.errors import SharedFault
 
 log = logging.getLogger("evalframe")
 
@@ -187,7 +187,7 @@ class Fleet:
         """A bad node, or a limit on jobs, need not end a run that has other workers."""
         crew.failures += 1
         if not (self.is_ready and crew.has_served):
-            raise UnfitCluster(message)
+            raise SharedFault(message)
         if crew.failures >= MAX_FAILURES and not self._serving(crew):
             raise OSError(message)
         crew.retry_at = time.monotonic() + RETRY_SECONDS * 2 ** min(crew.failures, 7)

@@ -19,10 +19,11 @@ from uuid import uuid4
 from distributed import Client, KilledWorker
 
 from evalframe.engine.artifact import forget_loaded
-from evalframe.engine.cluster.admission import Requirements, fault_of_worker, once_admitted, size_of
+from evalframe.engine.cluster.admission import Requirements, fault_of_worker, once_admitted
 from evalframe.engine.scheduler import Scheduler, Task, WorkersDied, task_graph
 from evalframe.engine.worker import GPU
-from evalframe.errors import UnfitCluster
+from evalframe.errors import SharedFault
+from evalframe.formats.stamps import stamps_of
 
 GPU_STAGES = ("xvector", "onnx")
 POLL_SECONDS = 0.2
@@ -103,7 +104,7 @@ class Distributed(Scheduler):
     def require_files(self, files: Callable[[], Sequence[Path]]) -> None:
         with self._requiring:
             known = self._requirements.files
-            if new := {path: size_of(path) for path in files() if path not in known}:
+            if new := stamps_of(path for path in files() if str(path) not in known):
                 self._require(replace(self._requirements, files={**known, **new}))
 
     def _require(self, requirements: Requirements) -> None:
@@ -118,7 +119,7 @@ class Distributed(Scheduler):
             elif fault:
                 problems.append(f"Worker {address}: it does not run evalframe {requirements.version}: {fault!r}.")
         if problems:
-            raise UnfitCluster(*problems)
+            raise SharedFault(*problems)
         ticket = f"evalframe-{uuid4().hex}"
         self._call(partial(self.client.set_metadata, ticket, pickle.dumps(requirements)))
         self._requirements, self._ticket = requirements, ticket
