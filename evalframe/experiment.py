@@ -170,7 +170,7 @@ class System(Lists):
 
     @staticmethod
     def with_default_stages(table: Any) -> Any:
-        """Filled in before overrides apply, so that they can reach a stage that the file leaves out."""
+        """Filled in before their settings are overridden, so that those can reach a stage that the file leaves out."""
         if not isinstance(table, Mapping) or "scores" in table:
             return table
         vectors, model = (_kind_of(table.get(slot)) for slot in ("vectors", "model"))

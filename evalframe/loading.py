@@ -12,7 +12,7 @@ from evalframe.overrides import MEMBERS, path_of, replaced
 from evalframe.settings import SettingsError, validate
 from evalframe.studies import ExperimentSource, read_tables
 from evalframe.sweep.axes import flattened, read_axes
-from evalframe.sweep.expansion import Expansion
+from evalframe.sweep.expansion import Expansion, member_table, within
 
 
 def load_experiment(
@@ -22,38 +22,32 @@ def load_experiment(
     protocol: str | Path | None = None,
 ) -> Experiment:
     """Given `problems`, faulty settings are noted there and left out if possible, so that lists get checked too."""
-    written, file = read_tables(source, protocol)
-    swept = dict(flattened(written.pop("sweep", {})))
-    data, changes = _with_default_stages(written), {}
+    tables, file = read_tables(source, protocol)
+    swept, changes = dict(flattened(tables.pop("sweep", {}))), {}
     for key, value in (overrides or {}).items():
-        path = path_of(key, data, list(Experiment.model_fields), "Override")
+        path = path_of(key, tables, list(Experiment.model_fields), "Override")
         if path[0] == "sweep":
-            swept = (
-                swept | dict(flattened({".".join(path[1:]).strip("\"'"): value}))
-                if path[1:]
-                else dict(flattened(value))
-            )
-        elif path[0] in MEMBERS and len(path) > 2:
-            data, changes[path] = replaced(data, path, value, f"Override {key}"), value
-            written = written if path[1] in written.get(path[0], ()) else replaced(written, path[:2], {}, key)
-        else:
-            written, changes[path] = replaced(written, path, value, f"Override {key}"), value
-            data = _with_default_stages(replaced(data, path, value, f"Override {key}"))
-    if not swept:
-        return _validated(data, file, problems)
+            own = {".".join(path[1:]).strip("\"'"): value}
+            swept = swept | dict(flattened(own)) if path[1:] else dict(flattened(value))
+            continue
+        changes[path] = value
+        if path[0] not in MEMBERS or len(path) < 3:
+            tables = replaced(tables, path, value, f"Override {key}")
+        elif path[1] not in tables.get(path[0], ()):
+            tables = replaced(tables, path[:2], {}, f"Override {key}")
 
-    expansion = Expansion(written, changes, read_axes(swept), file)
-    # A setting that the sweep gives may be missing from the file, so a point stands in for its system.
-    for (kind, name), variants in expansion.variants.items():
-        data = replaced(data, (kind, name), min(variants, key=lambda one: bool(one.fault)).table, name)
-    experiment = _validated(data, file, problems)
-    return experiment if problems and problems.found else expansion.applied_to(experiment)
-
-
-def _with_default_stages(data: dict[str, Any]) -> dict[str, Any]:
-    if not isinstance(systems := data.get("systems"), Mapping):
-        return data
-    return data | {"systems": {name: System.with_default_stages(system) for name, system in systems.items()}}
+    expansion = Expansion(tables, changes, read_axes(swept), file) if swept else None
+    for kind in (kind for kind in MEMBERS if isinstance(tables.get(kind), Mapping)):
+        members = {}
+        for name, table in tables[kind].items():
+            if expansion and (variants := expansion.variants.get((kind, name))):
+                # A setting that the sweep gives may be missing from the file, so a point stands in for its system.
+                members[name] = min(variants, key=lambda one: bool(one.fault)).table
+            else:
+                members[name] = member_table(kind, name, table, within(changes, kind, name))
+        tables = tables | {kind: members}
+    experiment = _validated(tables, file, problems)
+    return expansion.applied_to(experiment) if expansion and not (problems and problems.found) else experiment
 
 
 def _validated(data: dict[str, Any], file: Path | None, problems: Problems | None) -> Experiment:
@@ -79,4 +73,4 @@ def _without(data: dict[str, Any], faulty: Sequence[tuple[int | str, ...]]) -> d
             table = table.get(part, {})
         if key and isinstance(table, dict):
             table.pop(key[:depth][-1], None)
-    return _with_default_stages(data)
+    return data | {"systems": {name: System.with_default_stages(one) for name, one in data.get("systems", {}).items()}}

@@ -1,12 +1,13 @@
 """Changing one setting in an experiment's tables, by its dotted key."""
 
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from evalframe.errors import InputError, suggestion
 
 MEMBERS = ("systems", "fusions")
+STAGE_LISTS = ("transforms", "tokens")
 SHORT_FORMS = {"cost": "preset", "hard": "method"}  # what a word in place of a protocol's table stands for
 
 KeyPath = tuple[str, ...]
@@ -41,6 +42,36 @@ def replaced(container: Any, parts: Sequence[str], value: Any, key: str) -> Any:
     if first in SHORT_FORMS and isinstance(own, str | bool):
         own = {SHORT_FORMS[first]: own} if isinstance(own, str) else {}
     return {**container, first: replaced(own, rest, value, key)}
+
+
+def changed(table: Any, changes: Mapping[KeyPath, Any], name: str, with_defaults: Callable[[Any], Any]) -> Any:
+    """A system's or a fusion's table. Stages are chosen first, then the defaults that suit them, and last settings."""
+    for chooses_stages in (True, False):
+        for path in sorted(changes, key=len):
+            if chooses_stages == (len(path) < 2 or path[1:] == ("kind",)):
+                table = replaced(table, path, changes[path], ".".join([name, *path]))
+        table = with_defaults(table)
+    return table
+
+
+def spelled_out(path: KeyPath) -> KeyPath:
+    """With the position that a list of one stage can do without."""
+    is_short = len(path) > 3 and path[2] in STAGE_LISTS and not path[3].isdecimal()
+    return (*path[:3], "0", *path[3:]) if is_short else path
+
+
+def sets_within(path: KeyPath, value: Any, inner: KeyPath) -> bool:
+    """Whether a value at one path also says what the setting at an `inner` one is."""
+    if inner[: len(path)] != path:
+        return False
+    for part in inner[len(path) :]:
+        if part.isdecimal():
+            value = dict(enumerate(value if isinstance(value, list | tuple) else [value])).get(int(part))
+        else:
+            value = (value if isinstance(value, Mapping) else {"kind": value}).get(part)
+        if value is None:
+            return False
+    return True
 
 
 def parse_override(text: str) -> tuple[str, Any]:

@@ -83,6 +83,26 @@ def test_folds_choose_among_some_speakers_and_measure_among_the_others(study, me
     assert run.figures("x")["optimistic"] and "held out" in str(run)
 
 
+def test_folds_do_not_depend_on_a_set_that_is_scored_with_theirs(tmp_path):
+    protocol = VectorProtocol(tmp_path, models=16)
+    fusions = {
+        "f": {"kind": "logistic", "systems": ["svm"], "folds": 3},
+        "g": {"kind": "logistic", "systems": ["svm"], "on": "dev"},
+    }
+    more = {"sweep": {"svm.model.C": [0.01, 10]}, "select": {"on": "dev", "folds": 2}, "fusions": fusions}
+    sets = {"dev": {"where": "gender = 'f'"}, "eval": {"where": "gender = 'm'"}}
+    runs = []
+    for own in ({"dev": sets["dev"]}, sets):
+        experiment = protocol.experiment(**more)
+        trials = {"trials": experiment["protocol"].pop("trials")}
+        experiment["sets"] = {name: trials | one for name, one in own.items()}
+        runs.append(evalframe.run(experiment, out=tmp_path / f"out-{len(own)}", report=False, progress=False))
+    alone, beside = (run.results["sweep"]["chosen"] for run in runs)
+    assert [one["held_out"]["eer"] for one in alone] == pytest.approx([one["held_out"]["eer"] for one in beside])
+    assert [one["held_out"]["optimistic"] for one in beside] == [False, False, True]
+    assert "g learnt from the trials of every fold" in str(runs[1])
+
+
 def test_folds_of_a_full_matrix_equal_those_of_its_list(tmp_path):
     protocol = VectorProtocol(tmp_path, models=12)
     experiment = protocol.experiment(sweep={"svm.model.C": [0.01, 10]}, select={"folds": 2})

@@ -57,6 +57,15 @@ def test_a_stage_has_its_own_subset_and_each_model_keeps_part_of_its_enrolment(p
     np.testing.assert_array_equal(listed.scores("svm"), run.scores("drawn"))
 
 
+def test_a_subset_is_drawn_from_the_usable_utterances(protocol):
+    for utt in [utt for utt, _ in protocol.background[::2]] + [utt for _, utt in protocol.enroll if utt.endswith("-0")]:
+        protocol.vectors[utt] = protocol.vectors[utt] * np.nan
+    systems = {"svm": {"subset": {"enroll": {"each": 1}}}}
+    run = protocol.run(systems, sweep={"svm.subset.background.utterances": [20, 81]}, drop_unusable=True)
+    assert len(ids(run, "svm")) == 20 and run.figures("svm")["dropped"] == 0
+    assert "cannot be drawn from 80" in run.results["systems"][1]["error"]
+
+
 def test_subsets_share_the_features_of_the_whole_list(audio_experiment):
     small = {"features": {"kind": "mfcc", "ceps": 4}}
     overrides = {"systems": {"a": small}, "fusions": {}, "sweep": {"a.subset.background.share": [0.4, 0.7, 1]}}

@@ -249,6 +249,34 @@ def test_an_override_pins_a_key_or_replaces_its_values():
     assert labels(sweep, overrides={"sweep": {}}) == []
 
 
+@pytest.mark.parametrize(
+    ("sweep", "override"),
+    [
+        ({"a.model": ["svc", "epsilon-svr"]}, {"a.model.kind": "nu-svr"}),
+        ({"a.model.kind": ["svc", "epsilon-svr"]}, {"a.model": "nu-svr"}),
+        ({"a.model.C": [1, 2]}, {"a.model": {"kind": "svc", "C": 3}}),
+        ({"a.transforms.rank": [1, 2]}, {"a.transforms.0.rank": 5}),
+        ({"a.transforms.0.rank": [1, 2]}, {"a.transforms.rank": 5}),
+        ({"a.vectors": ["glds", "ivector"]}, {"a.vectors": "ivector"}),
+        ({"a.model": ["svc", "gmm"]}, {"a.model": "gmm"}),
+    ],
+)
+def test_an_override_pins_a_key_however_either_is_spelled(sweep, override):
+    tables = {"systems": {"a": {"transforms": ["nap"] if "rank" in str(sweep) else []}}}
+    pinned = load_experiment(tables | {"sweep": sweep}, override)
+    assert not pinned.sweep.points and pinned.systems == load_experiment(tables, override).systems
+    if (as_point := {key: [value] for key, value in override.items()}).keys() == sweep.keys():
+        assert [*load_experiment(tables | {"sweep": as_point}).systems.values()] == [pinned.systems["a"]]
+
+
+def test_nothing_changes_a_value_that_names_a_point():
+    stages = {"a.model": [{"kind": "svc", "C": 1}, "epsilon-svr"]}
+    for sweep, override in [(stages, {"a.model.C": 3}), (stages | {"a.model.C": [3, 4]}, {})]:
+        with pytest.raises(InputError, match="set twice"):
+            labels(sweep, overrides=override)
+    assert len({*labels({"a.model.C, b.model.C": [[1, 2], [1.0, 3]]})}) == 4
+
+
 def test_samples_are_seeded_and_stay_when_more_are_drawn():
     drawn = {"a.model.C": {"log_uniform": [0.01, 100]}, "a.features.ceps": {"integers": [12, 14]}}
 

@@ -41,7 +41,7 @@ class Folds:
 
     @classmethod
     def of(cls, units: Units, count: int, seed: int) -> "Folds":
-        modelled = np.unique(units.model)
+        modelled = np.unique(units.model[units.model < units.count])  # the others belong to another set
         if len(modelled) < count:
             raise InputError(f"{count} folds need as many speakers with a model, and there are {len(modelled)}.")
         random = np.random.default_rng(seed)

@@ -102,6 +102,7 @@ class Selection:
             sizes = {"label": own, "trials": held_out.trials, "targets": held_out.targets}
             folds.append(sizes | {figure: figures.get(figure) for figure in FOLD_FIGURES})
         means = {figure: _mean([fold[figure] for fold in folds]) for figure in FOLD_FIGURES} if folds else None
+        learnt = bool(judge and any(judge.systems[label].entry.get("trained_on_trials") for label in labels))
         return {
             "name": name,
             "label": best,
@@ -109,7 +110,7 @@ class Selection:
             "on": judge and judge.trial_set.name,
             "metric": judge and self._select.metric,
             "folds": folds,
-            "held_out": means,
+            "held_out": means and means | {"optimistic": learnt},
         }
 
     def _best(self, figures: Mapping[str, Facts]) -> str:

@@ -32,17 +32,16 @@ def extract_vectors(engine: Engine, plan: Plan) -> tuple[Plan, list[GroupTables]
     names, points = list(plan.experiment.trained), plan.experiment.sweep.points
     pools: dict[tuple[Any, ...], Pools] = {}
     tables: list[GroupTables] = [{} for _ in plan.groups]
-    found: dict[str, dict[str, str]] = {name: {} for name in names}
+    found: dict[str, dict[str, str]] = {}
 
     def note(name: str, unusable: Mapping[str, str], stage: str) -> None:
         new = {utt: why for utt, why in unusable.items() if utt not in plan.unusable}
         if new and name in points and not plan.experiment.drop_unusable:
             raise unusable_error(new, stage)
-        found[name] |= new
+        found.setdefault(name, {}).update(new)
 
-    def dropping(stage: str, earlier: Mapping[str, str]) -> Plan:
-        unusable = {utt: why for name in names if name not in plan.failures for utt, why in found[name].items()}
-        return _dropping(plan, {**earlier, **unusable}, stage).alive()
+    def newly_unusable() -> dict[str, str]:
+        return {utt: why for name in names if name not in plan.failures for utt, why in found.pop(name, {}).items()}
 
     def load(name: str) -> None:
         for key, own in _pools(engine, plan, name).items():
@@ -64,20 +63,18 @@ def extract_vectors(engine: Engine, plan: Plan) -> tuple[Plan, list[GroupTables]
         "features" if any(one.features or one.tokens for one in plan.experiment.trained.values()) else "vectors"
     )
     for_each(engine, plan, names, load)
-    plan = dropping(read_stage, plan.unusable)
-    found = {name: {} for name in names}
+    plan = _dropping(plan, {**plan.unusable, **newly_unusable()}, read_stage, draws=True)
     for_each(engine, plan, names, extract_all)
-    return dropping("vectors", {}), tables
+    return _dropping(plan, newly_unusable(), "vectors"), tables
 
 
 def _pools(engine: Engine, plan: Plan, name: str) -> dict[tuple[Any, ...], Pools]:
-    """Of whole lists, so that all subsets share their features."""
     jobs: dict[tuple[Any, ...], Job] = {}
     lists: dict[tuple[Any, ...], list[pl.Series]] = {}
     for group in plan.groups:
         job = group.job(name)
         jobs[key := _pools_key(job)] = job
-        lists.setdefault(key, []).extend(group.utterance_lists(replace(job, lists=job.lists | job.drawn_from)))
+        lists.setdefault(key, []).extend(group.utterance_lists(job))
     return {key: Pools(engine, job, lists[key]) for key, job in jobs.items()}
 
 
@@ -85,13 +82,15 @@ def _pools_key(job: Job) -> tuple[Any, ...]:
     return job.name, *job.sources.values()
 
 
-def _dropping(plan: Plan, unusable: Mapping[str, str], stage: str) -> Plan:
-    if not unusable:
-        return plan
-    if not plan.experiment.drop_unusable:
+def _dropping(plan: Plan, unusable: Mapping[str, str], stage: str, draws: bool = False) -> Plan:
+    """If it `draws`, subsets are taken of what is left."""
+    if unusable and not plan.experiment.drop_unusable:
         raise unusable_error(unusable, stage)
-    check_sizes(plan := plan.alive().without(unusable))
-    return plan
+    plan = plan.alive().without(unusable) if unusable else plan.alive()
+    plan = plan.with_subsets() if draws else plan
+    if unusable:
+        check_sizes(plan)
+    return plan.alive()
 
 
 def score_system(

@@ -168,7 +168,6 @@ class Job:
     `sources` has one for each of the system's `readers`. `lists` has a table of utt, speaker, class and model for each
     role that the system needs: the training roles, background, t_cohort, z_cohort and enroll, in that order. Those of
     a split system also have a `part`. With `folds`, a table of each test's `utt` and `fold`, they have a `fold`.
-    `drawn_from` has the whole lists of the roles that take a subset.
     """
 
     name: str
@@ -179,7 +178,6 @@ class Job:
     protocol: Protocol
     folds: pl.DataFrame | None = None
     part: str | None = None
-    drawn_from: dict[str, pl.DataFrame] = field(default_factory=dict)
 
     @property
     def of_languages(self) -> bool:
@@ -210,8 +208,7 @@ class Job:
                     lists[role] = self.system.subset[name].of(lists[role], per_model=name == "enroll")
                 except InputError as error:
                     raise InputError(f"System {self.name}: subset.{name}: {error}") from error
-        drawn_from = {role: whole for role, whole in self.lists.items() if whole is not lists[role]}
-        return replace(self, lists=lists, drawn_from=drawn_from)
+        return replace(self, lists=lists)
 
     def own_tests(self, tests: pl.Series) -> pl.DataFrame:
         """Each `model` with each `test` that is one of its enrolment recordings."""
@@ -318,6 +315,17 @@ class Plan:
         """On which a sweep's winners are chosen."""
         on = self.experiment.select.on
         return next((one for one in self.sets if one.labelled and on in (None, one.name or "")), None)
+
+    def with_subsets(self) -> Self:
+        """Until then, jobs have the whole lists: all subsets share their features, and hold only what is usable."""
+        groups = []
+        for group in self.groups:
+            jobs = []
+            for job in group.jobs:
+                with self.failures.caught(job.name):
+                    jobs.append(job.with_subsets())
+            groups.append(replace(group, jobs=jobs))
+        return replace(self, groups=groups)
 
     def alive(self) -> Self:
         """Less the jobs of the points that have failed."""

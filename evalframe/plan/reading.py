@@ -6,6 +6,7 @@ from evalframe.errors import Problems
 from evalframe.experiment import Experiment
 from evalframe.formats.languages import LanguageKey
 from evalframe.metrics.languages import LANGUAGE_FIGURES
+from evalframe.plan.full import FullSet
 from evalframe.plan.jobs import Group, Plan, TrialSet
 from evalframe.plan.languages import key_warnings
 from evalframe.plan.sets import read_set
@@ -47,6 +48,8 @@ def _selection_faults(plan: Plan) -> Iterator[str]:
         yield f"[select] needs labels, and {f'the set {select.on} has none' if select.on else 'no set has any'}."
     if judged and select.metric in LANGUAGE_FIGURES and not judged.of_languages:
         yield f"select.metric: {select.metric} is for languages."
+    if isinstance(judged, FullSet) and select.metric == "cllr" and not judged.protocol.cllr:
+        yield 'select.metric: with trials = "all", Cllr needs cllr = true.'
 
 
 def _warnings(trial_set: TrialSet, experiment: Experiment) -> Iterator[str]:

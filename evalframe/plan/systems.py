@@ -48,19 +48,16 @@ def with_trained_systems(plan: Plan, read_lists: ListReader, problems: Problems,
         sets = reader.sets(unread, read_lists)
         reader.matching = max((one.key.matching for one in sets), key=lambda how: how != "exact", default=shared.ids)
         jobs = [reader.job(name, system, shared, sets) for name, system in experiment.trained.items()]
-        groups.append(Group(sets, drawn := [], read_lists))
-        for job in filter(None, jobs):
-            with problems.caught(), plan.failures.caught(job.name):
-                drawn.append(job.with_subsets())
+        groups.append(Group(sets, [job for job in jobs if job], read_lists))
 
     planned = Plan(experiment, groups, unusable=reader.unusable, failures=plan.failures)
     if planned.unusable and not experiment.drop_unusable:
         problems.add(*unusable_error(planned.unusable).problems)
     with problems.caught():
-        check_sizes(planned.without(planned.unusable) if planned.unusable and experiment.drop_unusable else planned)
+        usable = planned.without(planned.unusable) if planned.unusable and experiment.drop_unusable else planned
+        check_sizes(drawn := usable.with_subsets())
     problems.raise_if_any()
-    planned = planned.alive()
-    return replace(planned, warnings=list(dict.fromkeys([*plan.warnings, *find_warnings(planned)])))
+    return replace(planned.alive(), warnings=list(dict.fromkeys([*plan.warnings, *find_warnings(drawn.alive())])))
 
 
 class _Reader:

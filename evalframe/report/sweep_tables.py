@@ -102,10 +102,15 @@ def folds_table(choice: Entry, set: str | None) -> Table | None:
         ]
         for at, (one, own) in enumerate(zip(choice["folds"], figures, strict=False), 1)
     ]
-    rows.append(["mean", "", count(None), count(None), *figures[-1]])
-    note = (
-        "A fold's point is chosen on the trials among the other speakers, and measured on those among its own. The "
-        "mean estimates how the chosen point does on new speakers."
+    is_biased = choice["held_out"]["optimistic"]
+    rows.append(["mean", "optimistic" * is_biased, count(None), count(None), *figures[-1]])
+    note = "A fold's point is chosen on the trials among the other speakers, and measured on those among its own."
+    meaning = (
+        f"{choice['name']} learnt from the trials of every fold, so nothing is held out. Give it folds of its own."
+        if is_biased
+        else "The mean estimates how the chosen point does on new speakers."
     )
     header = ["fold", "point", "trials", "targets", *headings]
-    return Table(f"sweep-{choice['name']}.folds", f"The choice for {choice['name']}, held out", header, rows, 2, [note])
+    return Table(
+        f"sweep-{choice['name']}.folds", f"The choice for {choice['name']}, held out", header, rows, 2, [note, meaning]
+    )

@@ -9,7 +9,7 @@ from typing import Any
 
 from evalframe.errors import InputError, suggestion
 from evalframe.experiment import Experiment, Lists, Members, System
-from evalframe.overrides import MEMBERS, KeyPath, path_of, replaced
+from evalframe.overrides import MEMBERS, KeyPath, changed, path_of, sets_within, spelled_out
 from evalframe.settings import validate
 from evalframe.sweep.axes import MAX_POINTS, SAMPLE, Axis, as_text
 from evalframe.sweep.points import MEMBER_FAULT, Point, Sweep
@@ -34,13 +34,10 @@ class Expansion:
         self, tables: Mapping[str, Any], overrides: Mapping[KeyPath, Any], axes: Sequence[Axis], file: Path | None
     ) -> None:
         self._tables, self._overrides, self._file = tables, overrides, file
-        self._paths: dict[str, KeyPath] = {}
-        for key in (key for axis in axes for key in axis.keys):
-            if (path := self._path_of(key)) in self._paths.values():
-                raise InputError(f"The sweep has the key {key} twice.")
-            self._paths[key] = path
+        self._paths = {key: self._path_of(key) for axis in axes for key in axis.keys}
         self._axes = {axis.name: axis for axis in map(self._less_overridden, axes) if axis.keys}
         self._paths = {key: self._paths[key] for axis in self._axes.values() for key in axis.keys}
+        self._refuse_false_labels()
         self._reach: dict[str, set[str]] = {}  # the keys that change each system and fusion
         self.variants: dict[tuple[str, str], list[Variant]] = {}
         for kind in MEMBERS:
@@ -71,8 +68,13 @@ class Expansion:
         return path
 
     def _less_overridden(self, axis: Axis) -> Axis:
-        """An override pins a swept key."""
-        kept = [at for at, key in enumerate(axis.keys) if self._paths[key] not in self._overrides]
+        """An override pins a swept key if it gives that setting, or the kind of that stage."""
+
+        def is_pinned(path: KeyPath) -> bool:
+            given = ((spelled_out(own), value) for own, value in self._overrides.items())
+            return any(own == (*path, "kind") or (own[1:] and sets_within(own, value, path)) for own, value in given)
+
+        kept = [at for at, key in enumerate(axis.keys) if not is_pinned(spelled_out(self._paths[key]))]
         if len(kept) == len(axis.keys):
             return axis
         keys, rows = [axis.keys[at] for at in kept], [[row[at] for at in kept] for row in axis.rows]
@@ -80,8 +82,20 @@ class Expansion:
             return Axis(SAMPLE, keys, rows)
         return Axis(", ".join(keys), keys, list({as_text(row): row for row in rows}.values()))
 
+    def _refuse_false_labels(self) -> None:
+        """Nothing may change a value that a point is named by."""
+        columns = [
+            one for axis in self._axes.values() for one in zip(axis.keys, zip(*axis.rows, strict=True), strict=True)
+        ]
+        swept = [(f"The sweep's key {key}", spelled_out(self._paths[key])) for key, _ in columns]
+        fixed = [(f"The override {'.'.join(path[1:])}", spelled_out(path)) for path in self._overrides]
+        for at, (key, values) in enumerate(columns):
+            for other, path in [*swept[:at], *swept[at + 1 :], *fixed]:
+                if any(sets_within(swept[at][1], value, path) for value in values):
+                    raise InputError(f"{other} sets what the swept values of {key} do, so it is set twice. Keep one.")
+
     def _variants(self, kind: str, name: str, table: Any) -> Iterator[Variant]:
-        fixed = {path[2:]: value for path, value in self._overrides.items() if path[:2] == (kind, name)}
+        fixed = within(self._overrides, kind, name)
         swept = {path[2:] for path in self._paths.values() if path[:2] == (kind, name)}
         has = {*(table if isinstance(table, Mapping) else ()), *(path[0] for path in (*fixed, *swept) if path)}
         reach: dict[str, KeyPath] = {}
@@ -94,10 +108,10 @@ class Expansion:
             values = self._values(places)
             changes = fixed | {path: values[key] for key, path in reach.items()}
             try:
-                own = _changed(table, changes, kind, name)
+                own = member_table(kind, name, table, changes)
             except InputError as error:
                 if places:
-                    yield Variant(self._point(name, places), table, fault=error)
+                    yield Variant(self._point(name, places), member_table(kind, name, table, {}), fault=error)
             else:
                 yield from self._completed(kind, name, own, places)
 
@@ -141,7 +155,7 @@ class Expansion:
             own = [column for column, key in enumerate(axis.keys) if key in self._reach[name]]
             if axis.name == SAMPLE:
                 values[SAMPLE] = at
-            elif len(own) < len(axis.keys) and len({str([row[at] for at in own]) for row in axis.rows}) < len(
+            elif len(own) < len(axis.keys) and len({as_text([row[at] for at in own]) for row in axis.rows}) < len(
                 axis.rows
             ):
                 own = list(range(len(axis.keys)))  # its own keys would give two points one label
@@ -171,14 +185,12 @@ class Expansion:
             raise InputError(f"In the sweep, {error}") from None
 
 
-def _changed(table: Any, changes: Mapping[KeyPath, Any], kind: str, name: str) -> Any:
-    """Whole stages are chosen first, then the default stages that suit them, and last their settings."""
-    for chooses_stages in (True, False):
-        for path in sorted(changes, key=len):
-            if chooses_stages == (len(path) < 2 or path[1:] == ("kind",)):
-                table = replaced(table, path, changes[path], ".".join([name, *path]))
-        table = System.with_default_stages(table) if kind == "systems" else table
-    return table
+def within(overrides: Mapping[KeyPath, Any], kind: str, name: str) -> dict[KeyPath, Any]:
+    return {path[2:]: value for path, value in overrides.items() if path[:2] == (kind, name) and path[2:]}
+
+
+def member_table(kind: str, name: str, table: Any, changes: Mapping[KeyPath, Any]) -> Any:
+    return changed(table, changes, name, System.with_default_stages if kind == "systems" else lambda same: same)
 
 
 def _joined(
