@@ -16,13 +16,15 @@ from evalframe.engine.shapes import Engine, Recipe, working_state
 from evalframe.engine.store import Block, Grid
 from evalframe.errors import InputError
 from evalframe.formats.numbering import places
-from evalframe.models.background import Background
+from evalframe.models.background import Background, squared_norms
+from evalframe.models.svm import TwoClassSvm
 from evalframe.stage import CLASS, Model, Targets
 
 FEWEST_VECTORS_PER_BLOCK = 256  # each block takes a pass over the background
 GRAM_TILE_ROWS = 1024
 TOKEN_MODEL_BYTES = 1 << 20  # a guess, for a forecast
 MAX_GRAM_ROWS = 12_000  # 576 MB in every worker; past this, solutions are checked without a Gram matrix
+MAX_SQUARED_OFFSET = 1000  # in squared spreads; float32 products lose the vectors' differences in proportion to it
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,19 @@ class StoredBackground:
     vectors: Artifact | None = None
     gram: Artifact | None = None
     state: Artifact | None = None
+    centre: Artifact | None = None
+
+    def identity(self) -> dict[str, Artifact | None]:
+        """Without a centre, keys are those that stores already hold."""
+        return {name: one for name, one in vars(self).items() if one or name != "centre"}
 
     def open(self, model: Model) -> Background:
         state = working_state(model, self.state) if self.state else None
-        load_vectors = partial(_whole_vectors, self.vectors) if self.vectors else partial(_no_background, model)
-        if self.vectors and self.gram:
-            return Background(load_vectors, partial(_whole_gram, self.gram, self.vectors.rows), state)
-        return Background(load_vectors, state=state)
+        if not self.vectors:
+            return Background(partial(_no_background, model), state=state)
+        load_gram = partial(_whole_gram, self.gram, self.vectors.rows) if self.gram else None
+        centre = self.centre.shared()["mean"] if self.centre else None
+        return Background(partial(_whole_vectors, self.vectors, self.centre), load_gram, state, centre)
 
 
 def _no_background(model: Model) -> np.ndarray:
@@ -51,26 +59,49 @@ def prepare_background(engine: Engine, model: Model, vectors: Artifact) -> Store
             f"The background takes {needed / 1e9:.2f} GB, which must fit in 70% of a worker's "
             f"{engine.scheduler.worker_memory / 1e9:.2f} GB. Give workers more memory, or shorten the list."
         )
+    centre = _distant_centre(engine, vectors) if isinstance(model, TwoClassSvm) and model.ignores_shifts else None
     if not with_gram:
-        return StoredBackground(vectors)
-    blocks = [partial(_gram_tile, vectors, *tile) for tile in _gram_tiles(vectors.rows)]
+        return StoredBackground(vectors, centre=centre)
+    blocks = [partial(_gram_tile, vectors, centre, *tile) for tile in _gram_tiles(vectors.rows)]
     sizes = {"products": 4 * Grid.even("utt", vectors.rows, GRAM_TILE_ROWS).block_rows ** 2}
-    recipe = Recipe("gram", [vectors], Grid("tile", len(blocks)), blocks, row_bytes=sizes)
-    return StoredBackground(vectors, *engine.map(recipe))
+    recipe = Recipe(
+        "gram", [vectors, centre] if centre else [vectors], Grid("tile", len(blocks)), blocks, row_bytes=sizes
+    )
+    return StoredBackground(vectors, *engine.map(recipe), centre=centre)
+
+
+def _distant_centre(engine: Engine, vectors: Artifact) -> Artifact | None:
+    """The vectors' mean, if it is too far from the origin. In a forecast, one that is yet to be measured is near."""
+    sizes = {"mean": vectors.row_bytes("vectors"), "near": 1}
+    recipe = Recipe("offset", [vectors, MAX_SQUARED_OFFSET], blocks=[partial(_offset, vectors)], row_bytes=sizes)
+    offset = engine.map(recipe)[0]
+    return None if offset.read("near")[0] else offset
+
+
+def _offset(vectors: Artifact) -> Block:
+    """The spread is the median distance from the mean, so that a few stray vectors do not hide an offset."""
+    blocks = [partial(vectors.read, "vectors", [block]) for block in range(vectors.block_count)]
+    mean = np.asarray(sum(read().sum(axis=0, dtype=np.float64) for read in blocks)) / vectors.rows
+    squared_spread = np.median(np.concatenate([squared_norms(read() - mean) for read in blocks]))
+    near = mean @ mean <= MAX_SQUARED_OFFSET * squared_spread
+    return Block(other={"mean": mean.astype(np.float32), "near": np.array([near])})
 
 
 def _gram_tiles(rows: int) -> list[tuple[slice, slice]]:
     return list(combinations_with_replacement(Grid.even("utt", rows, GRAM_TILE_ROWS).slices(), 2))
 
 
-def _gram_tile(vectors: Artifact, rows: slice, columns: slice) -> Block:
-    whole = _whole_vectors(vectors)
+def _gram_tile(vectors: Artifact, centre: Artifact | None, rows: slice, columns: slice) -> Block:
+    whole = _whole_vectors(vectors, centre)
     return Block(other={"products": whole[rows] @ whole[columns].T})
 
 
 @cached_per_process(LRUCache(1))
-def _whole_vectors(vectors: Artifact) -> np.ndarray:
-    return vectors.read("vectors")
+def _whole_vectors(vectors: Artifact, centre: Artifact | None) -> np.ndarray:
+    whole = vectors.read("vectors")
+    if centre:
+        whole -= centre.read("mean")
+    return whole
 
 
 @cached_per_process(LRUCache(1))
@@ -141,7 +172,7 @@ def _enroll_block(
     if background_rows is not None:
         own: Any = opened.vectors[background_rows]
     else:
-        own = table[rows].frames() if isinstance(table, Selected) else table.take("vectors", rows)
+        own = table[rows].frames() if isinstance(table, Selected) else opened.centred(table.take("vectors", rows))
     arrays = model.enroll(Targets(names.to_list(), own, counts, excluded, background_rows), opened)
     per_model, other = arrays if isinstance(arrays, tuple) else (arrays, {})
     for array in model.returned_arrays("enroll", per_model).values():

@@ -11,15 +11,20 @@ ROWS_PER_GATHER = 32  # whole rows stream from memory faster than scattered cell
 
 
 class Background:
-    """Loads the vectors and their Gram matrix on first use. Without a Gram matrix, computes what is asked."""
+    """Loads the vectors and their Gram matrix on first use. Without a Gram matrix, computes what is asked.
+
+    If there is a `centre`, it has been taken from the vectors, and from the targets' too, but not from tests.
+    """
 
     def __init__(
         self,
         load_vectors: Callable[[], np.ndarray],
         load_gram: Callable[[], np.ndarray] | None = None,
         state: dict[str, Any] | None = None,
+        centre: np.ndarray | None = None,
     ) -> None:
         self.state = state or {}
+        self.centre = centre
         self._load_vectors = load_vectors
         self._load_gram = load_gram
 
@@ -42,6 +47,9 @@ class Background:
 
     def __len__(self) -> int:
         return len(self.vectors)
+
+    def centred(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors if self.centre is None else vectors - self.centre
 
     def products_among(self, rows: np.ndarray) -> np.ndarray:
         if self.gram is None:

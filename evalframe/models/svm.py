@@ -121,11 +121,14 @@ class Svm(Model):
         )
 
     def _solution(self, problem: Problem, background: Background) -> tuple[dict[str, Any], Arrays]:
-        """A model's row of each array that has one per model, and its stretch of the others."""
+        """A model's row of each array that has one per model, and its stretch of the others, for uncentred vectors."""
+        centre = background.centre
         if self.kernel == "linear":
-            return {"weights": problem.weights(background), "bias": np.float32(problem.bias)}, {}
+            weights = problem.weights(background)
+            bias = problem.bias if centre is None else problem.bias - weights @ centre.astype(np.float64)
+            return {"weights": weights, "bias": np.float32(bias)}, {}
         return {"bias": problem.bias, "own_count": len(problem.vectors), "support_count": len(problem.support)}, {
-            "own_vectors": problem.vectors,
+            "own_vectors": problem.vectors if centre is None else problem.vectors + centre,
             "own_coefficients": problem.own_coefficients,
             "support": problem.support,
             "coefficients": problem.coefficients,
@@ -135,8 +138,8 @@ class Svm(Model):
         if self.kernel == "linear":
             scores = bilinear.score_tile(models, tests)
         else:
-            own, own_rows = models["own_vectors"], np.arange(len(models["own_vectors"]))
-            scores = self._expand(models["own_count"], models["own_coefficients"], own_rows, own, tests)
+            own, tests = background.centred(models["own_vectors"]), background.centred(tests)
+            scores = self._expand(models["own_count"], models["own_coefficients"], np.arange(len(own)), own, tests)
             if len(models["support"]):
                 terms = models["support_count"], models["coefficients"], models["support"]
                 scores += self._expand(*terms, background.vectors, tests)
@@ -204,6 +207,11 @@ class TwoClassSvm(Svm):
     needs_background = True
     needs_gram = True
     probability: bool = False
+
+    @property
+    def ignores_shifts(self) -> bool:
+        """Whether the scores stay the same when one vector is added to all."""
+        return self.kernel in ("linear", "rbf")
 
     @abstractmethod
     def fit(self, name: str, kernel: np.ndarray, own: int, negatives: int) -> tuple[np.ndarray, float]:
