@@ -67,7 +67,7 @@ def prepare_background(engine: Engine, model: Model, vectors: Artifact) -> Store
     recipe = Recipe(
         "gram", [vectors, centre] if centre else [vectors], Grid("tile", len(blocks)), blocks, row_bytes=sizes
     )
-    return StoredBackground(vectors, *engine.map(recipe), centre=centre)
+    return StoredBackground(vectors, engine.map(recipe)[0], centre=centre)
 
 
 def _distant_centre(engine: Engine, vectors: Artifact) -> Artifact | None:
