@@ -343,6 +343,11 @@ class Model(Stage):
         return None
 
     @property
+    def ignores_shifts(self) -> bool:
+        """Whether its scores stay the same when one vector is added to all, and it honours `background.centre`."""
+        return False
+
+    @property
     def reads_frames(self) -> bool:
         """Whether `tests` is a sequence of frames and not a table of vectors. It loads them as they are asked for."""
         return False

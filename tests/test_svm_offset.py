@@ -53,6 +53,14 @@ def test_scores_exports_and_vectors_are_right(tmp_path, monkeypatch, most_gram_r
         np.testing.assert_allclose(libsvm_decisions(model, protocol.matrix(scores.test.values)), scores, atol=5e-4)
 
 
+def test_one_class_is_right_and_a_kernel_that_cannot_be_centred_is_refused(tmp_path):
+    system = {"svm": {"model": {"kind": "one-class", **RBF, **EXACT}}}
+    near, far = (shifted(tmp_path / str(spreads), spreads).run(system).scores("svm") for spreads in (0, 1000))
+    np.testing.assert_allclose(far, near, atol=5e-4)
+    with pytest.raises(evalframe.InputError, match='transform "center"'):
+        shifted(tmp_path).run({"svm": {"model": {"kind": "svc", "kernel": "polynomial"}}})
+
+
 def test_a_stray_vector_does_not_hide_the_offset(tmp_path):
     protocol = shifted(tmp_path)
     protocol.vectors["b0-0"] /= 2

@@ -17,14 +17,14 @@ from evalframe.engine.store import Block, Grid
 from evalframe.errors import InputError
 from evalframe.formats.numbering import places
 from evalframe.models.background import Background, squared_norms
-from evalframe.models.svm import TwoClassSvm
 from evalframe.stage import CLASS, Model, Targets
 
 FEWEST_VECTORS_PER_BLOCK = 256  # each block takes a pass over the background
 GRAM_TILE_ROWS = 1024
 TOKEN_MODEL_BYTES = 1 << 20  # a guess, for a forecast
 MAX_GRAM_ROWS = 12_000  # 576 MB in every worker; past this, solutions are checked without a Gram matrix
-MAX_SQUARED_OFFSET = 1000  # in squared spreads; float32 products lose the vectors' differences in proportion to it
+# In squared spreads. Float32 products lose the vectors' differences in proportion to their squared offset.
+CENTRED_PAST, REFUSED_PAST = 1000, 10_000
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def prepare_background(engine: Engine, model: Model, vectors: Artifact) -> Store
             f"The background takes {needed / 1e9:.2f} GB, which must fit in 70% of a worker's "
             f"{engine.scheduler.worker_memory / 1e9:.2f} GB. Give workers more memory, or shorten the list."
         )
-    centre = _distant_centre(engine, vectors) if isinstance(model, TwoClassSvm) and model.ignores_shifts else None
+    centre = _distant_centre(engine, model, vectors) if model.needs_gram else None
     if not with_gram:
         return StoredBackground(vectors, centre=centre)
     blocks = [partial(_gram_tile, vectors, centre, *tile) for tile in _gram_tiles(vectors.rows)]
@@ -70,20 +70,27 @@ def prepare_background(engine: Engine, model: Model, vectors: Artifact) -> Store
     return StoredBackground(vectors, engine.map(recipe)[0], centre=centre)
 
 
-def _distant_centre(engine: Engine, vectors: Artifact) -> Artifact | None:
+def _distant_centre(engine: Engine, model: Model, vectors: Artifact) -> Artifact | None:
     """The vectors' mean, if it is too far from the origin. In a forecast, one that is yet to be measured is near."""
     sizes = {"mean": vectors.row_bytes("vectors"), "near": 1}
-    recipe = Recipe("offset", [vectors, MAX_SQUARED_OFFSET], blocks=[partial(_offset, vectors)], row_bytes=sizes)
-    offset = engine.map(recipe)[0]
-    return None if offset.read("near")[0] else offset
+    most = CENTRED_PAST if model.ignores_shifts else REFUSED_PAST
+    offset = engine.map(Recipe("offset", [vectors, most], blocks=[partial(_offset, vectors, most)], row_bytes=sizes))[0]
+    if offset.read("near")[0]:
+        return None
+    if not model.ignores_shifts:
+        raise InputError(
+            f"The background's mean lies over {most**0.5:.0f} times as far from the origin as its vectors lie from it, "
+            f"so this kernel of '{model.kind}' would lose their differences. Add the transform \"center\"."
+        )
+    return offset
 
 
-def _offset(vectors: Artifact) -> Block:
+def _offset(vectors: Artifact, most: int) -> Block:
     """The spread is the median distance from the mean, so that a few stray vectors do not hide an offset."""
     blocks = [partial(vectors.read, "vectors", [block]) for block in range(vectors.block_count)]
     mean = np.asarray(sum(read().sum(axis=0, dtype=np.float64) for read in blocks)) / vectors.rows
     squared_spread = np.median(np.concatenate([squared_norms(read() - mean) for read in blocks]))
-    near = mean @ mean <= MAX_SQUARED_OFFSET * squared_spread
+    near = mean @ mean <= most * squared_spread
     return Block(other={"mean": mean.astype(np.float32), "near": np.array([near])})
 
 

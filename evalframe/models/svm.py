@@ -139,6 +139,8 @@ class Svm(Model):
             scores = bilinear.score_tile(models, tests)
         else:
             own, tests = background.centred(models["own_vectors"]), background.centred(tests)
+            if not self.needs_background:  # with no background to centre on, float32 would fail on distant vectors
+                own, tests = own.astype(np.float64), tests.astype(np.float64)
             scores = self._expand(models["own_count"], models["own_coefficients"], np.arange(len(own)), own, tests)
             if len(models["support"]):
                 terms = models["support_count"], models["coefficients"], models["support"]
@@ -186,6 +188,7 @@ class OneClass(Svm):
     """Trained on the target's vectors alone."""
 
     kind = "one-class"
+    version = 2
     libsvm_type = "one_class"
     nu: float = Field(0.5, gt=0, lt=1)
 
@@ -210,7 +213,6 @@ class TwoClassSvm(Svm):
 
     @property
     def ignores_shifts(self) -> bool:
-        """Whether the scores stay the same when one vector is added to all."""
         return self.kernel in ("linear", "rbf")
 
     @abstractmethod
