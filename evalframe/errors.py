@@ -25,7 +25,7 @@ class UnusableUtterance(InputError):
 
 
 class SharedFault(InputError):
-    """No fault of the system that meets it: workers cannot start or lack something, or an input is being changed."""
+    """No fault of the system that meets it: the workers or the store are unfit, or an input is being changed."""
 
 
 class Problems:

@@ -60,15 +60,21 @@ def test_a_killed_scheduler_is_a_clear_error(hindered, tmp_path):
     assert hindered.figures("scheduler") == hindered.clean
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
-def test_a_stopped_driver_leaves_no_process_and_a_store_that_resumes(hindered, number, status):
-    driver, _ = hindered.held(number.name, *LOCAL)
+SWEEP = ("--override", "sweep.cosine.norm=['s', 't']")
+
+
+@pytest.mark.parametrize(
+    ("number", "status", "options"), [(signal.SIGINT, 130, ()), (signal.SIGINT, 130, SWEEP), (signal.SIGKILL, -9, ())]
+)
+def test_a_stopped_driver_leaves_no_process_and_a_store_that_resumes(hindered, number, status, options):
+    out = f"{number.name}-{len(options)}"
+    driver, _ = hindered.held(out, *LOCAL, *options)
     children = psutil.Process(driver.pid).children(recursive=True)
     (os.killpg if number == signal.SIGINT else os.kill)(driver.pid, number)  # a terminal signals the whole group
-    ended(driver, status, 20)
+    assert "KeyboardInterrupt" not in ended(driver, status, 20)
     wait_until(lambda: all(map(is_gone, children)), 10)
     hindered.release()
-    assert hindered.figures(number.name) == hindered.clean
+    assert hindered.figures(out) == hindered.clean
 
 
 def test_only_the_graph_that_kills_workers_fails_and_a_blocked_one_ends_with_the_cluster(tmp_path):

@@ -9,6 +9,8 @@ import pytest
 
 import evalframe
 from evalframe import InputError
+from evalframe.engine import store
+from evalframe.engine.s3 import Unavailable
 from evalframe.loading import load_experiment
 from evalframe.stage import Transform, register
 from tests.protocols import VectorProtocol, command, figures, write_table
@@ -146,6 +148,21 @@ def test_points_fail_alone_whenever_their_fault_shows(protocol):
 def test_a_system_with_no_point_left_is_bad_input(protocol, sweep):
     with pytest.raises(InputError):
         protocol.run({"svr": SVR, "svc": {}}, sweep=sweep)
+    assert not (protocol.folder / "out" / "results.json").exists()
+
+
+@pytest.mark.parametrize("fault", [Unavailable("The store is busy."), OSError("The disk is full.")])
+def test_a_fault_of_the_store_is_no_points_and_changes_no_winner(protocol, monkeypatch, fault):
+    write, faults = store.write_block, [fault]
+
+    def once_failing(folder, *block):
+        if folder.name.startswith("models") and faults:
+            raise faults.pop()
+        write(folder, *block)
+
+    monkeypatch.setattr(store, "write_block", once_failing)
+    with pytest.raises(type(fault)):
+        protocol.run(sweep={"svm.model.C": [0.1, 1, 10]})
     assert not (protocol.folder / "out" / "results.json").exists()
 
 

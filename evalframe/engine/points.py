@@ -1,7 +1,8 @@
 """Working on several points of a sweep at once, each of which may fail alone."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from itertools import chain
 
@@ -13,6 +14,7 @@ from evalframe.plan.jobs import Plan
 
 MOST_AT_ONCE = 64  # each is a thread of this process, which drives one point's graphs
 SLOTS_PER_BACKGROUND = 16
+WAKE_SECONDS = 0.2  # once Polars is loaded, Ctrl-C does not end a wait that has no timeout
 
 
 @contextmanager
@@ -22,6 +24,8 @@ def alone(plan: Plan, label: str) -> Iterator[None]:
         yield
     except Exception as error:
         if isinstance(error, Damaged | OSError | SharedFault) and not isinstance(error, WorkersDied):
+            if label in plan.experiment.sweep.points and getattr(error, "filename", None):
+                logging.getLogger("evalframe").warning("The sweep stops at the point %s.", label)
             raise
         plan.failures.add(label, error)
 
@@ -49,8 +53,11 @@ def for_each(
     for start in range(0, len(batches), step):
         pool = ThreadPoolExecutor(min(slots, MOST_AT_ONCE), "evalframe-point")
         try:
-            for ended in as_completed(pool.submit(attempt, label) for label in chain(*batches[start : start + step])):
-                ended.result()
+            waiting = {pool.submit(attempt, label) for label in chain(*batches[start : start + step])}
+            while waiting:
+                ended, waiting = wait(waiting, WAKE_SECONDS, FIRST_EXCEPTION)
+                for future in ended:
+                    future.result()
         except Exception:
             pool.shutdown(cancel_futures=True)  # a repair must not start while the others still work
             raise

@@ -37,7 +37,7 @@ from evalframe.engine.folders import (
     attempt_name,
     record_name,
 )
-from evalframe.errors import InputError
+from evalframe.errors import SharedFault
 
 REQUESTS_AT_ONCE = 8
 DELETED_AT_ONCE = 1000  # S3's limit
@@ -53,7 +53,7 @@ REMEDIES = {
 }
 
 
-class Unavailable(InputError, OSError):
+class Unavailable(SharedFault, OSError):
     """The server cannot be used as things are set up."""
 
 

@@ -57,7 +57,7 @@ class Job(Usage):
         self._claims = folder_at(root / JOBS / self._name)
         self._claimed: set[str] = set()
         self._inherited: set[str] = set()
-        self._is_kept = False
+        self._is_kept = self._has_ended = False
 
     def begin(self) -> bool:
         with suppress(PermissionError):
@@ -70,6 +70,8 @@ class Job(Usage):
         self._claims.write(LEASE, b"")
 
     def claim(self, name: str) -> None:
+        if self._has_ended:  # a sweep's threads can outlast Ctrl-C
+            raise OSError("The run was stopped.")
         if name not in self._claimed:
             self._claims.write(name, b"")
             if _is_being_cleaned(cleaners := folder_at(self._root / CLEANERS)):
@@ -89,6 +91,7 @@ class Job(Usage):
 
     def end(self, state: str) -> None:
         """With no folder, the results are still read through the store, or are wanted by the next try."""
+        self._has_ended = True
         if self._claimed and not self._is_kept:
             _note(self._root, self._name, self._claimed, state=state)
         self._claims.clear()

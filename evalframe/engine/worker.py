@@ -36,6 +36,8 @@ PRIVATE_CLUSTER = {
     # Loaded vectors are not Dask's to spill, so a paused worker would never resume.
     "distributed.worker.memory.pause": False,
     "distributed.worker.profile.enabled": False,
+    # Dask would close the nanny of a worker that is down again some seconds after it first died.
+    "distributed.deploy.lost-worker-timeout": "10000h",
     # Dask's 64 kB makes glibc map and unmap every NumPy temporary, which halves a worker's speed.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 64 << 20,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,

@@ -36,7 +36,7 @@ class Order:
     host: str = ""
 
 
-def call(command: Sequence[str], given: str = "", folder: Path | None = None) -> str:
+def call(command: Sequence[str], given: str = "", folder: Path | None = None, hidden: tuple[str, ...] = ()) -> str:
     """A program's output. Its own session spares it a Ctrl-C, so that no job is made whose id is never known."""
     try:
         done = subprocess.run(
@@ -45,6 +45,7 @@ def call(command: Sequence[str], given: str = "", folder: Path | None = None) ->
             capture_output=True,
             errors="replace",
             cwd=folder,
+            env={name: value for name, value in os.environ.items() if not name.startswith(hidden)},
             timeout=COMMAND_SECONDS,
             start_new_session=True,
         )
@@ -170,7 +171,8 @@ class Batch(Launcher):
 
     def start(self, order: Order) -> str:
         (script := self.folder / f"{order.name}.sh").write_text(self.text(order))
-        said = call([self.program, script.name], folder=self.folder)
+        # Slurm saves a job's environment, and workers get these over TLS.
+        said = call([self.program, script.name], folder=self.folder, hidden=("AWS_",) if self._key_input else ())
         if not (found := re.search(r"^(?:Submitted batch job |Your job )?(\d+)\b", said, re.MULTILINE)):
             raise OSError(f"{self.program} gave no job id: {said.strip()}")
         return found[1]

@@ -22,6 +22,8 @@ from evalframe.errors import InputError
 log = logging.getLogger("evalframe")
 
 CONNECT_SECONDS = 15
+# A terminal signals the workers too. The driver stops them, and without a traceback from each.
+LEAVE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 STOPPED = "The run was stopped."
 
 
@@ -53,7 +55,8 @@ def start_local(cluster: Cluster, workers: int, store: Location, stack: ExitStac
         raise InputError(f"Cannot use the scratch folder {cluster.scratch}: {error.strerror}.") from error
     memory = cluster.memory or psutil.virtual_memory().total // workers
     try:
-        client = _start(stack, n_workers=workers, memory_limit=memory, host=LOOPBACK, local_directory=folder)
+        options = {"memory_limit": memory, "host": LOOPBACK, "local_directory": folder, "preload": [LEAVE_CTRL_C]}
+        client = _start(stack, n_workers=workers, **options)
     except RuntimeError as error:
         raise OSError(f"A worker died as it started: {error.__cause__ or error}") from error
     scheduler = Distributed(client, Requirements(store))
