@@ -275,7 +275,7 @@ def sitw(truth):
 def voxceleb(truth, first=10001, speakers=12, lists=True):
     """O has the last four speakers, H all but the first four, and E all."""
     own = {
-        f"id{first + speaker}": [f"V-{speaker}_{video}/0000{video}" for video in range(3)]
+        f"id{first + speaker:05}": [f"V-{speaker}_{video}/0000{video}" for video in range(3)]
         for speaker in range(speakers)
     }
     clips = [(speaker, f"{speaker}/{clip}.wav") for speaker, names in own.items() for clip in names]

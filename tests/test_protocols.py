@@ -20,6 +20,7 @@ from tests import corpora
 from tests.protocols import command
 
 SMALL = {"glds.vectors.degree": 2, "glds.features.compensate": [], "glds.features.ceps": 7}
+LRE_TRIALS = ("trials-30s.tsv", "trials-10s.tsv", "trials-3s.tsv")
 # A protocol's corpus, its sets with the parts that they come from, and the priors of its cost.
 SPEAKER_PROTOCOLS = {
     "sre06": (corpora.sre06, {"reduced": "eval"}, [0.01]),
@@ -182,7 +183,7 @@ def test_lre03_is_a_closed_set_trained_on_1996(corpus, tmp_path):
     truth = corpus(corpora.lre03)
     experiment = evalframe.init(truth.folder, protocol="lre03", out=tmp_path)
     written, results = Written(experiment, truth), run(experiment)
-    assert_languages(written, "trials.tsv", "enroll.tsv", "cohort.tsv")
+    assert_languages(written, *LRE_TRIALS, "enroll.tsv", "cohort.tsv")
     paths = {row["utt"]: row["path"] for row in written.rows("manifest.tsv")}
     training = [paths[row["utt"]] for name in ("enroll.tsv", "cohort.tsv") for row in written.rows(name)]
     assert len({*training}) == len(training) == 48 and all("lid96" in path for path in training)
@@ -196,7 +197,8 @@ def test_lre05_alone_is_cross_validated_by_call(corpus, tmp_path):
     truth = corpus(corpora.lre05)
     experiment = evalframe.init(truth.folder, protocol="lre05", out=tmp_path)
     written, results = Written(experiment, truth), run(experiment)
-    assert_languages(written, "enroll.tsv")
+    assert evalframe.check("language-systems", protocol=experiment).sets
+    assert_languages(written, "enroll.tsv", "enroll-30s.tsv", "enroll-10s.tsv", "enroll-3s.tsv")
     assert "do not compare with published ones" in written.comments and written.tables["protocol"]["fold_by"] == "call"
     sizes = [(one["set"], one["trials"], one["targets"]) for one in results["systems"]]
     assert sizes == [(f"{seconds}s-folds", 147, 21) for seconds in (30, 10, 3)]
@@ -212,7 +214,7 @@ def test_lre05_trains_on_earlier_evaluations_and_on_folders_of_calls(corpus, tmp
     training = written.rows("enroll.tsv") + written.rows("cohort.tsv")
     assert len(training) == 7 * (4 + 1) + 2
     assert [row["language"] for row in training if "call" in row["utt"]] == ["mandarin"] * 2
-    assert_languages(written, "trials.tsv", "further-languages.tsv")
+    assert_languages(written, *LRE_TRIALS, "further-languages.tsv")
     assert written.voices("further-languages.tsv") == {"arabic", "farsi", "french", "german", "russian", "vietnamese"}
     sizes = evalframe.check(experiment, overrides={"protocol.t_cohort": "further-languages.tsv"}).sets
     assert [(one["set"], one["trials"]) for one in sizes] == [("30s", 147), ("10s", 147), ("3s", 147)]
@@ -280,7 +282,7 @@ def test_letter_case_depth_gzip_and_copies_do_not_matter(corpus, tmp_path):
 def test_the_lists_do_not_depend_on_where_the_corpus_lies(corpus, tmp_path):
     folders = [corpus(corpora.lre03).folder, shutil.copytree(corpus(corpora.lre03).folder, tmp_path / "a/b")]
     first, second = (Written(evalframe.init(one, protocol="lre03", out=tmp_path / one.name)) for one in folders)
-    assert all(first.rows(name) == second.rows(name) for name in ("enroll.tsv", "cohort.tsv", "trials.tsv"))
+    assert all(first.rows(name) == second.rows(name) for name in ("enroll.tsv", "cohort.tsv", *LRE_TRIALS))
 
 
 def test_what_is_missing_or_ambiguous_is_named(corpus, tmp_path):

@@ -42,12 +42,16 @@ class Draft:
 
 @dataclass
 class Design:
-    """A protocol's lists, and the keys that name them: those of all sets, and each set's own by its name's words."""
+    """A protocol's lists, and the keys that name them: those of all sets, and each set's own by its name's words.
+
+    `subsets` stand in for the layout's sets, if there are any.
+    """
 
     recordings: list[pl.DataFrame]
     lists: dict[str, pl.DataFrame] = field(default_factory=dict)
     shared: dict[str, Any] = field(default_factory=dict)
     sets: dict[tuple[str, ...], dict[str, Any]] = field(default_factory=dict)
+    subsets: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def add(self, name: str, table: pl.DataFrame) -> str:
         """Returns the list's file name."""

@@ -13,6 +13,7 @@ from evalframe.corpus.training import apart_from
 from evalframe.errors import InputError, UnusableUtterance, counted, some
 from evalframe.formats.audio import Recording, probe
 from evalframe.formats.ids import folded, speaks
+from evalframe.plan.expressions import columns_in, holds
 
 FOLDS = 5
 SHORT_CUTS = ["3", "10"]  # of an earlier evaluation, which trains by its 30 s segments
@@ -68,20 +69,35 @@ def design_languages(
             "speaker of several calls may be trained on and tested. Name training corpora with --background."
         )
         design = Design([tested], sets={("folds",): {"folds": FOLDS}})
-        design.shared = dict.fromkeys(("enroll", "z_cohort"), design.add("enroll", key))
+        design.shared = dict.fromkeys(("enroll", "z_cohort"), design.add("enroll", key))  # for a study's own sets
         design.shared |= {"fold_by": "call", "seed": seed}
+        _add_tests(design, layout, key, ["enroll", "z_cohort"], notes)
         return design
 
-    design = Design([tested, training])
+    design = Design([tested, training], sets={(): {}})
     shuffled = training[np.random.default_rng(seed).permutation(len(training))].select("utt", "language")
     size = (COHORT_SHARE * pl.len().over("language")).clip(upper_bound=MAX_COHORT // len(targets))
     in_cohort = (pl.int_range(pl.len()).over("language") < size) & (pl.len().over("language") > 1)
     design.shared["enroll"] = design.add("enroll", shuffled.filter(is_target, ~in_cohort).sort("utt"))
     design.shared["z_cohort"] = design.add("cohort", shuffled.filter(is_target, in_cohort).sort("utt"))
-    design.sets[()] = {"trials": design.add("trials", key)}
+    _add_tests(design, layout, key, ["trials"], notes)
     if len(further := shuffled.filter(~is_target).sort("utt")):
         notes.append(
             f"Speech in {some(further['language'].unique().sort().to_list())} is not used. To extend the T-norm cohort "
             f"by it, give --override protocol.t_cohort={design.add('further-languages', further)}."
         )
     return design
+
+
+def _add_tests(design: Design, layout: Layout, key: pl.DataFrame, roles: Sequence[str], notes: list[str]) -> None:
+    """A set of one duration gets a list of its own, since its `where` would replace the one that a user gives."""
+    for name, settings in (layout.sets or {"": {}}).items():
+        own, tests, list_name = dict(settings), key, roles[0]
+        if "duration" in key and "where" in own and columns_in(own["where"]) == ["duration"]:
+            tests, list_name = key.filter(holds(own.pop("where"), key.select("duration"), {})), f"{roles[0]}-{name}"
+        if tests.is_empty():
+            notes.append(f"The key has no test for the set '{name}', which is left out.")
+        else:
+            design.subsets[name] = dict.fromkeys(roles, design.add(list_name, tests)) | own
+    if not design.subsets:
+        raise InputError("The key has no test in the protocol's languages and durations.")

@@ -35,8 +35,17 @@ class Part(Settings):
     trials: Literal["drawn"] | Table | None = Field(None, union_mode="left_to_right")
     enroll: Table | None = None
     enrolled_only: bool = False  # the key also has the models of other conditions
+    bad_models: OneOrMore[str] = ()  # this and the next are lists of errors, which count if they are there
+    bad_tests: OneOrMore[str] = ()
     describe: tuple[Table, ...] = ()
     development: bool = False
+
+
+class Overlap(Settings):
+    """Another corpus that has evaluated speakers under other names."""
+
+    audio: OneOrMore[str] = Field(min_length=1)
+    warning: str
 
 
 class Layout(Settings):
@@ -44,6 +53,7 @@ class Layout(Settings):
     sets: dict[Name, dict[str, Any]] = Field(default_factory=dict)
     languages: tuple[str, ...] = ()  # the targets of a language task
     parts: dict[Name, Part]
+    overlaps: tuple[Overlap, ...] = ()
 
     @property
     def task(self) -> str:

@@ -10,7 +10,8 @@ import polars as pl
 
 from evalframe.corpus.folders import draw_trials
 from evalframe.corpus.layouts import Layout, Part, Table
-from evalframe.corpus.search import Files, bare
+from evalframe.corpus.omissions import of_bad_models, of_bad_tests, unenrolled_notes
+from evalframe.corpus.search import Files, bare, resolved
 from evalframe.errors import InputError, Problems, counted, some, suggestion
 from evalframe.formats import tables
 from evalframe.formats.declarations import LABELS, LEFT_OUT, TARGET
@@ -41,9 +42,9 @@ SUBJECTS, TRAITS = list(DESCRIBED)[:4], list(DESCRIBED)[2:]
 
 @dataclass(frozen=True)
 class Found:
-    """A part as it is on disk. `recordings` has utt, path and the TRAITS; a missing recording has no path.
+    """A part as it is on disk. `recordings` has utt, path and what `completed` adds; a missing one has no path.
 
-    `enrolment` has model, utt, speaker and gender. With `own_models`, a model is the utterance of that id.
+    `enrolment` has model, utt, speaker and gender. With `own_models`, no list enrols: model ids name recordings.
     """
 
     name: str
@@ -53,17 +54,19 @@ class Found:
     own_models: bool = False
     development: bool = False
     notes: Sequence[str] = ()
+    key: Path | None = None
 
 
-def find_parts(layout: Layout, files: Files, seed: int) -> dict[str, Found | None]:
-    """None for a part that the folder does not have."""
+def find_parts(layout: Layout, files: Files, seed: int) -> dict[str, Found]:
+    """Those that the folder has."""
     problems, parts = Problems(), {}
     for name, part in layout.parts.items():
         with problems.caught():
             is_there = (
                 files.lists(part.trials.files) if isinstance(part.trials, Table) else len(files.audio(part.audio))
             )
-            parts[name] = _read(name, part, files, bool(layout.languages), seed) if is_there else None
+            if is_there:
+                parts[name] = _read(name, part, files, bool(layout.languages), seed)
     problems.raise_if_any()
     return parts
 
@@ -75,6 +78,17 @@ def sought(part: Part) -> str:
 
 def with_traits(recordings: pl.DataFrame) -> pl.DataFrame:
     return recordings.with_columns(pl.lit(None, pl.String).alias(name) for name in TRAITS if name not in recordings)
+
+
+def completed(recordings: pl.DataFrame) -> pl.DataFrame:
+    """With the TRAITS, start and end as text, and the `file` that the path leads to."""
+    return with_traits(recordings).with_columns(
+        *(
+            (pl.col(name) if name in recordings else pl.lit(None)).cast(pl.String).alias(name)
+            for name in ("start", "end")
+        ),
+        file=resolved(recordings["path"]),
+    )
 
 
 def _read(name: str, part: Part, files: Files, of_languages: bool, seed: int) -> Found:
@@ -91,7 +105,7 @@ def _read(name: str, part: Part, files: Files, of_languages: bool, seed: int) ->
             _of_languages(name, part.trials, files) if of_languages else _of_speakers(name, part, part.trials, files)
         )
         found = _located(found, part, files)
-    found = replace(found, recordings=with_traits(found.recordings), development=part.development)
+    found = replace(found, recordings=completed(found.recordings), development=part.development)
     for table in part.describe:
         found = _described(found, table, files)
     return replace(found, recordings=found.recordings.with_columns(as_part(found.recordings["gender"])))
@@ -116,34 +130,41 @@ def _drawn(found: Found, seed: int) -> Found:
     return replace(found, trials=trials, enrolment=with_traits(enrolment))
 
 
-def _only_key(key: Table, files: Files) -> Path:
-    if len(paths := files.lists(key.files)) > 1:
+def _only(what: str, globs: Sequence[str], files: Files) -> Path:
+    if len(paths := files.lists(globs)) > 1:
         raise InputError(
-            f"The key could be any of {some(paths)}. Give a folder that has only one of them, or name it in a copy of "
-            "the protocol's file."
+            f"The {what} could be any of {some(paths)}. Give a folder that has only one of them, or name it in a copy "
+            "of the protocol's file."
         )
     return paths[0]
 
 
 def _of_languages(name: str, key: Table, files: Files) -> Found:
-    path = _only_key(key, files)
+    path = _only("key", key.files, files)
     rows = _table(path, key)
     if "utt" not in rows or "language" not in rows:
         raise InputError(f"{path} needs the columns utt and language.")
-    return Found(name, rows, rows.select(pl.col("utt").alias(UTT_OF_TEST)))
+    return Found(name, rows, rows.select(pl.col("utt").alias(UTT_OF_TEST)), key=path)
 
 
 def _of_speakers(name: str, part: Part, key: Table, files: Files) -> Found:
-    path = _only_key(key, files)
+    path = _only("key", key.files, files)
     file = open_trials(path, False, None, key.columns.split() if key.columns else None)
     if "label" not in file or "model" not in file:
         raise InputError(f"{path}, read as {file.description}, is no key of models, tests and labels.")
     trials = pl.concat(_selected(path, block, key.where) for block in file.tables())
     lists = files.lists(part.enroll.files) if part.enroll else []
     enrolment = _enrolment(lists, trials["model"].unique())
-    if part.enrolled_only:
-        trials = trials.join(enrolment, on="model", how="semi", maintain_order="left")
-    trials, notes = _scored(path, trials)
+    is_kept = pl.col("model").is_in(enrolment["model"].implode()) | (not part.enrolled_only)
+    unenrolled, (trials, notes) = trials.filter(~is_kept), _scored(path, trials.filter(is_kept))
+    notes += unenrolled_notes(unenrolled, trials.filter(IS_TARGET), some(sorted({one.name for one in lists})))
+    for globs, listed in ((part.bad_models, of_bad_models), (part.bad_tests, of_bad_tests)):
+        if files.lists(globs):
+            is_bad = listed(errors := _only("list of errors", globs, files), trials)
+            notes.append(f"Left out {counted(int(is_bad.sum()), 'trial')} that {errors.name} lists as errors.")
+            trials = trials.filter(~is_bad)
+    if trials.is_empty():
+        raise InputError(f"{path} has no trial of the protocol's condition and models.", *notes)
     models = trials.select(name for name in ("model", "gender") if name in trials).unique("model", keep="first")
     if len(unknown := models.join(enrolment, on="model", how="anti")["model"].sort()):
         raise InputError(f"{counted(len(unknown), 'model')} of {path} not in {some(lists)}: {some(unknown.to_list())}.")
@@ -151,11 +172,11 @@ def _of_speakers(name: str, part: Part, key: Table, files: Files) -> Found:
     tests = trials.select(utt=UTT_OF_TEST, **{"speaker": "test_speaker"} if "test_speaker" in trials else {})
     recordings = pl.concat([tests, enrolment.select("utt")], how="diagonal").unique("utt", keep="first").sort("utt")
     recordings = recordings.with_columns(side=pl.col("utt").str.extract(STATED_SIDE))
-    return Found(name, recordings, trials, enrolment.sort("model", "utt"), own_models=not lists, notes=notes)
+    return Found(name, recordings, trials, enrolment.sort("model", "utt"), own_models=not lists, notes=notes, key=path)
 
 
 def _enrolment(lists: Sequence[Path], models: pl.Series) -> pl.DataFrame:
-    """Of these models, as the key spells them. With no list, a model is the utterance of its id."""
+    """Of these models, as the key spells them. With no list, each enrols from the recording that it names."""
     if not lists:
         return pl.DataFrame({"model": models, "utt": models})
     table = pl.concat((read_enrolment(one, further=["gender"]) for one in lists), how="diagonal")
@@ -170,8 +191,7 @@ def _scored(path: Path, trials: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
     refuse_rows(path, trials, labels.is_null(), "an unknown label", ["label"], "Use target or nontarget.")
     left_out = trials.filter(labels == LEFT_OUT)["label"].str.to_lowercase().value_counts().sort("label").rows()
     trials = trials.with_columns((labels == TARGET).alias(IS_TARGET), with_side(trials, "test").alias(UTT_OF_TEST))
-    if (trials := trials.filter(labels != LEFT_OUT).drop(LINE, "scored", strict=False)).is_empty():
-        raise InputError(f"{path} has no trial of the protocol's condition and models.")
+    trials = trials.filter(labels != LEFT_OUT).drop(LINE, "scored", strict=False)
     return trials, [f"Left out {counted(count, 'trial')} that {path.name} marks as {word}." for word, count in left_out]
 
 

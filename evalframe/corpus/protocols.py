@@ -2,27 +2,20 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from evalframe.corpus.backgrounds import read_background
 from evalframe.corpus.drafts import Design, Draft, as_toml
-from evalframe.corpus.folders import read_speakers
 from evalframe.corpus.languages import design_languages
-from evalframe.corpus.layouts import Layout, Part, read_layout
-from evalframe.corpus.parts import Found, find_parts, sought, with_traits
-from evalframe.corpus.search import Files
+from evalframe.corpus.layouts import Layout, read_layout
+from evalframe.corpus.parts import Found, find_parts, sought
+from evalframe.corpus.search import Files, ends_in
 from evalframe.corpus.speakers import design_speakers, with_speakers
 from evalframe.corpus.training import PLACE
 from evalframe.errors import InputError, counted, some
-from evalframe.formats.files import member
-from evalframe.formats.ids import recording
-from evalframe.formats.kaldi_data import base_folder
-from evalframe.formats.lists import read_manifest
-from evalframe.formats.meta import Meta
-from evalframe.studies import shipped_protocols
 
 log = logging.getLogger("evalframe")
 
@@ -36,7 +29,10 @@ MANIFEST = ("utt", "path", "side", "start", "end", "speaker", "gender", "languag
 def from_protocol(folder: Path, protocol: str | Path, backgrounds: Sequence[Path], seed: int) -> Draft:
     layout, notes = read_layout(protocol), list[str]()
     parts = _required(layout, Files(folder), seed, notes)
-    others = [_background(one, layout.task, seed) for one in backgrounds]
+    others = [read_background(one, layout.task, seed, notes) for one in backgrounds]
+    for overlap in layout.overlaps:
+        if any(ends_in(one[name], overlap.audio).any() for one in others for name in ("path", "file")):
+            notes.append(overlap.warning)
     design = (design_languages if layout.languages else design_speakers)(layout, parts, others, seed, notes)
 
     manifest = pl.concat(design.recordings, how="diagonal").drop_nulls("path")
@@ -47,7 +43,8 @@ def from_protocol(folder: Path, protocol: str | Path, backgrounds: Sequence[Path
     for note in notes:
         log.warning(note)
     log.info("Lists: %s.", "; ".join(f"{name}, {counted(len(one), 'row')}" for name, one in design.lists.items()))
-    text = as_toml([f"The protocol {Path(protocol).stem}.", *notes], _tables(layout, design))
+    keys = (f"The key of '{part.name}' is {part.key.name}." for part in parts if part.key)
+    text = as_toml([" ".join([f"The protocol {Path(protocol).stem}.", *keys]), *notes], _tables(layout, design))
     return Draft({"manifest": manifest, **design.lists}, text)
 
 
@@ -56,27 +53,15 @@ def _tables(layout: Layout, design: Design) -> dict[str, dict[str, Any]]:
     settings = {key: value for key, value in layout.protocol.items() if key != "by" or layout.languages}
     tables = {"protocol": {"task": layout.task, "audio": "manifest.tsv", **design.shared, **settings}}
     for words, own in design.sets.items():
-        for word, further in (layout.sets or {"": {}}).items():
+        for word, further in (design.subsets or layout.sets or {"": {}}).items():
             name = "-".join(filter(None, [word, *words]))
             tables.setdefault(f"sets.{name}" if name else "protocol", {}).update(own | further)
     return tables | {"systems.glds": SYSTEMS[layout.task]}
 
 
-def _parts(layout: Layout, files: Files, seed: int) -> dict[str, Found]:
-    found = {name: part for name, part in find_parts(layout, files, seed).items() if part}
-    return {name: with_speakers(replace(one, recordings=_whole(one.recordings))) for name, one in found.items()}
-
-
-def _whole(recordings: pl.DataFrame) -> pl.DataFrame:
-    return with_traits(recordings).with_columns(
-        pl.col(name).cast(pl.String) if name in recordings else pl.lit(None, pl.String).alias(name)
-        for name in ("start", "end")
-    )
-
-
 def _required(layout: Layout, files: Files, seed: int, notes: list[str]) -> list[Found]:
     """The parts that the folder has, of which one at least has trials."""
-    parts = _parts(layout, files, seed)
+    parts = find_parts(layout, files, seed)
     absent = [
         f"{files.folder} has no {sought(part)}, so it lacks the part '{name}'."
         for name, part in layout.parts.items()
@@ -86,40 +71,4 @@ def _required(layout: Layout, files: Files, seed: int, notes: list[str]) -> list
         advice = f"Names are sought at any depth and in any letter case, and a list may be gzipped.{files.advice}"
         raise InputError(" ".join([*(absent or [f"{files.folder} has no part with trials."]), advice]))
     notes += [*absent, *(note for part in parts.values() for note in part.notes)]
-    return list(parts.values())
-
-
-def _background(source: Path, task: str, seed: int) -> pl.DataFrame:
-    """All recordings of a manifest, a Kaldi data directory, any protocols' corpora, or else of a plain folder."""
-    if source.is_file() or member(source, "wav.scp"):
-        table, meta = read_manifest(source), Meta(manifest=source)
-        folder = base_folder(source, table["path"])
-        traits = (meta.describe(table["utt"], name).replace("", None) for name in ("gender", "language"))
-        paths = pl.Series("path", [str((folder / path).resolve()) for path in table["path"]])
-        side = pl.col("channel").cast(pl.String).replace({"1": "a", "2": "b"})
-        return _whole(table.with_columns(paths, *traits, side=side).drop("channel"))
-    if not source.is_dir():
-        raise InputError(f"--background {source} does not exist.")
-    files, known = Files(source), list[pl.DataFrame]()
-    if not len(paths := files.audio("*")):
-        raise InputError(f"{source} holds no audio files.{files.advice}")
-    seen: set[str] = set()
-    for name in shipped_protocols():
-        if (layout := read_layout(name)).task == task:
-            parts = {key: _for_training(part) for key, part in layout.parts.items()}
-            new = {key: part for key, part in parts.items() if repr(part) not in seen}
-            seen.update(map(repr, new.values()))
-            for key, part in _parts(layout.model_copy(update={"parts": new}), files, seed).items():
-                log.info("Found %s of %s (%s) in %s.", counted(len(part.recordings), "recording"), name, key, source)
-                known.append(part.recordings)
-    if known:
-        return pl.concat(known, how="diagonal")
-    if task == "speaker":
-        return _whole(read_speakers(source))
-    utts = recording(paths).str.strip_prefix(f"{source.as_posix()}/").alias("utt")
-    return _whole(pl.DataFrame([utts, paths]).with_columns(language=utts.str.extract("^([^/]+)/")))
-
-
-def _for_training(part: Part) -> Part:
-    """Where folders name the speakers, no trials are needed to tell them."""
-    return part.model_copy(update={"trials": None}) if "speaker" in part.folders else part
+    return list(map(with_speakers, parts.values()))

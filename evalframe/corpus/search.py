@@ -1,8 +1,10 @@
 """Finding a corpus's files by globs, in any letter case and at any depth."""
 
 import filecmp
+import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
@@ -26,7 +28,7 @@ class Files:
         return []
 
     def audio(self, globs: Sequence[str]) -> pl.Series:
-        return self._audio.filter(self._audio.str.contains("|".join(f"{_pattern(glob)}$" for glob in globs)))
+        return self._audio.filter(ends_in(self._audio, globs))
 
     def locate(self, ids: pl.Series, globs: Sequence[str]) -> pl.Series:
         """The file whose path ends in each id, or null."""
@@ -49,6 +51,20 @@ class Files:
         """For a folder whose audio is not found."""
         has_aac = self._paths.str.ends_with(".m4a").any()
         return " Its .m4a files cannot be read: convert them to WAV or FLAC." if has_aac else ""
+
+
+def ends_in(paths: pl.Series, globs: Sequence[str]) -> pl.Series:
+    return paths.str.contains("|".join(f"{_pattern(glob)}$" for glob in globs))
+
+
+def resolved(paths: pl.Series) -> pl.Series:
+    """Absolute paths without links. One listing of a folder spares a system call for each of its files."""
+    folders, real, links = paths.str.extract("(?s)^(.*/)"), {}, dict[str, str]()
+    for folder in folders.drop_nulls().unique():
+        real[folder] = os.path.realpath(folder).rstrip("/") + "/"
+        with suppress(OSError), os.scandir(real[folder]) as entries:  # a run names what is missing
+            links |= {entry.path: os.path.realpath(entry) for entry in entries if entry.is_symlink()}
+    return (folders.replace(real) + paths.str.strip_prefix(folders)).replace(links)
 
 
 def bare(ids: pl.Series) -> pl.Series:

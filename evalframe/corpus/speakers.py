@@ -13,11 +13,13 @@ from evalframe.corpus.folders import COHORT_SHARE, MAX_BACKGROUND, MAX_COHORT, M
 from evalframe.corpus.layouts import Layout
 from evalframe.corpus.parts import IS_TARGET, UTT_OF_TEST, Found
 from evalframe.corpus.training import PLACE, apart_from
-from evalframe.errors import InputError, counted
+from evalframe.errors import InputError, counted, some
 
 MIN_TRAINING_SPEAKERS = 4  # two for the background, and two for the cohort
 HELD_OUT_SHARE = 1 / 3
 TAKEN_AT_ONCE = 10  # utterances of a speaker, so that a capped background still shows how a speaker varies
+IS_INVENTED = "#is invented"
+DERIVED = {"gender", "language", "num_enroll_segs", "phone_num_match"}
 
 
 def with_speakers(part: Found) -> Found:
@@ -41,11 +43,13 @@ def with_speakers(part: Found) -> Found:
     graph = coo_array((np.ones(len(edges)), (first, second)), shape=(len(names.categories),) * 2)
     nodes = nodes.with_columns(group=connected_components(graph, directed=False)[1][own.to_numpy()])
     after_a_model = f"{part.name}-" + pl.col("model").filter("has_target").min().over("group")
+    named = pl.coalesce("speaker", pl.col("speaker").min().over("group"))
     nodes = nodes.with_columns(
-        pl.coalesce("speaker", pl.col("speaker").min().over("group"), after_a_model),
+        pl.coalesce(named, after_a_model),
+        (named.is_null() & after_a_model.is_not_null()).alias(IS_INVENTED),
         pl.coalesce("gender", pl.col("gender").min().over("group")),
     )
-    return replace(part, recordings=nodes.head(len(recordings)).select(part.recordings.columns))
+    return replace(part, recordings=nodes.head(len(recordings)).select(*part.recordings.columns, IS_INVENTED))
 
 
 def design_speakers(
@@ -66,6 +70,8 @@ def design_speakers(
         notes += [f"The part '{part.name}' trains. With --background it is evaluated too." for part in developed]
     if is_reduced := not _is_enough(training):
         evaluated, training = _held_out(evaluated, random, notes)
+    if others:
+        notes += _unnamed_notes(evaluated, training)
     if count := training["speaker"].null_count():
         notes.append(
             f"No speaker is known for {counted(count, 'training recording')}. Each counts as a speaker of its own, and "
@@ -80,6 +86,12 @@ def design_speakers(
         assert part.trials is not None and part.enrolment is not None
         words = (part.name,) * (len(evaluated) > 1 or part.development)
         ending, trials = "".join(f"-{word}" for word in words), _with_conditions(part, wanted)
+        if unknown := [name for name in layout.settings.cost.equalize if name in DERIVED and name not in trials]:
+            notes.append(
+                f"The tables of '{part.name}' do not give every trial its {some(unknown)}, which the cost is equalized "
+                "over. Add those that describe its enrolment and its tests. For pooled figures, which do not compare "
+                "with published ones, give --override 'protocol.cost.equalize=[]'."
+            )
         own = {"trials": design.add(f"trials{ending}", trials.drop(UTT_OF_TEST, IS_TARGET))}
         if not part.own_models:
             own["enroll"] = design.add(f"enroll{ending}", part.enrolment.select("model", "utt"))
@@ -90,6 +102,21 @@ def design_speakers(
 
 def _disjoint(speech: Sequence[pl.DataFrame], evaluated: Sequence[Found]) -> pl.DataFrame:
     return apart_from(speech, [part.recordings for part in evaluated], "speaker")
+
+
+def _unnamed_notes(evaluated: Sequence[Found], training: pl.DataFrame) -> list[str]:
+    """Only names keep an evaluated speaker's other recordings from training."""
+    tested = pl.concat((part.recordings for part in evaluated), how="diagonal")
+    unnamed = {
+        "evaluated recording": (tested[IS_INVENTED] | tested["speaker"].is_null()).sum(),
+        "training recording": training[IS_INVENTED].sum(),
+    }
+    return [
+        f"No table names the speaker of {counted(int(count), noun)}, so evaluated speakers may train unnoticed through "
+        "--background, which biases the result. Add that corpus's model key or table of speakers, if it has one."
+        for noun, count in unnamed.items()
+        if count
+    ]
 
 
 def _is_enough(training: pl.DataFrame) -> bool:
@@ -154,7 +181,10 @@ def _with_conditions(part: Found, wanted: Sequence[str]) -> pl.DataFrame:
     derived = part.trials.select("model", UTT_OF_TEST).join(models, on="model", how="left", maintain_order="left")
     derived = derived.join(phones, on=UTT_OF_TEST, how="left", maintain_order="left")
     same_phone = pl.col("phone").list.contains(pl.col("test_phone")).replace_strict({True: "Y", False: "N"})
-    derived = derived.with_columns(phone_num_match=pl.when(pl.col("test_phone").is_not_null()).then(same_phone))
-    known = {"gender", "language", "num_enroll_segs", "phone_num_match"}.difference(part.trials.columns)
+    is_told = pl.col("test_phone").is_not_null() & (
+        pl.col("phone").list.drop_nulls().list.len() == pl.col("num_enroll_segs")
+    )
+    derived = derived.with_columns(phone_num_match=pl.when(is_told).then(same_phone))
+    known = DERIVED.difference(part.trials.columns)
     columns = (derived[name] for name in dict.fromkeys(wanted) if name in known)
     return part.trials.with_columns(column for column in columns if not column.has_nulls())
