@@ -197,7 +197,7 @@ def test_lre05_alone_is_cross_validated_by_call(corpus, tmp_path):
     truth = corpus(corpora.lre05)
     experiment = evalframe.init(truth.folder, protocol="lre05", out=tmp_path)
     written, results = Written(experiment, truth), run(experiment)
-    assert evalframe.check("language-systems", protocol=experiment).sets
+    assert evalframe.check("language-systems", protocol=experiment, overrides={"wide-sdc-ivector.vectors.rank": 8}).sets
     assert_languages(written, "enroll.tsv", "enroll-30s.tsv", "enroll-10s.tsv", "enroll-3s.tsv")
     assert "do not compare with published ones" in written.comments and written.tables["protocol"]["fold_by"] == "call"
     sizes = [(one["set"], one["trials"], one["targets"]) for one in results["systems"]]
