@@ -37,7 +37,7 @@ def test_all_problems_are_named_before_any_work(audio_experiment):
 @pytest.mark.parametrize(
     "changes",
     [
-        {"sweep": {}},
+        {"sweep": []},
         {"protocol": 3},
         {"sets": {"a": 1}},
         {"sets": []},

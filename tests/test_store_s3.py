@@ -60,13 +60,15 @@ def test_a_run_on_s3_equals_one_on_a_folder_and_serves_every_command(tmp_path, a
     assert {one["status"] for one in housekeeping.store(remote.folder).results["items"]} == {"referenced"}
 
 
-def test_xarray_opens_a_table_there(address):
-    pytest.importorskip("s3fs")
+def test_xarray_opens_a_copy_of_a_table_there(address, tmp_path):
     folder, grid, values = open_store(address) / "vectors-0", Grid("utt", 5, 3), np.arange(10.0).reshape(5, 2)
     for block, rows in enumerate(grid.slices()):
         store.write_block(folder, block, grid, Block({"vectors": values[rows]}), 0)
     store.finish(folder, grid, {"utt": list("abcde")})
-    table = xarray.open_zarr(f"{folder}/table.zarr", storage_options={"skip_instance_cache": True})
+    for stored in pytest.importorskip("boto3").Session().resource("s3").Bucket(folder.bucket).objects.all():
+        (path := tmp_path / stored.key).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(stored.get()["Body"].read())
+    table = xarray.open_zarr(tmp_path.joinpath(*folder.parts, "table.zarr"))
     np.testing.assert_array_equal(table.vectors, values)
     assert table.utt.values.tolist() == list("abcde")
 

@@ -5,7 +5,7 @@
 #   evalframe run experiment.toml --store s3://evalframe/store
 #   cluster/testbed/s3.sh stop DIR
 #
-# It needs Python with boto3, and moto_server (pip install "moto[server]") or weed (conda-forge's seaweedfs).
+# It needs Python with boto3, and moto_server (pip install "moto[s3]" flask flask-cors) or weed (conda-forge's seaweedfs).
 set -euo pipefail
 
 usage="usage: $0 start DIR [moto|seaweedfs] | stop DIR"
