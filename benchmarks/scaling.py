@@ -75,8 +75,9 @@ def run(experiment, folder, cores, *options, through=()):
         return time.perf_counter() - start
 
 
-def speed(experiment, folder, repeats):
-    for name, where in (("threads", ()), ("--cluster local", ("--cluster", "local"))):
+def speed(experiment, folder, repeats, kinds):
+    for name in kinds:
+        where = () if name == "threads" else ("--cluster", name)
         turns = [[run(experiment, folder, n, "--workers", str(n), *where) for n in (1, 2)] for _ in range(repeats)]
         one, two = np.min(turns, axis=0)
         print(f"Measured, {name}: one worker {one:.1f} s, two {two:.1f} s: {one / two:.2f}x (goal 1.8x)", flush=True)
@@ -140,6 +141,7 @@ if __name__ == "__main__":
     parser.add_argument("--repeats", type=int, default=1, help="of each timing of speed, of which the best counts")
     parser.add_argument("--factor", type=int, default=100, help="how many times as large the projected job is")
     parser.add_argument("--bandwidth", type=float, default=10, help="of the store for all workers together, in GB/s")
+    parser.add_argument("--on", nargs="+", choices=["threads", "local"], default=["threads", "local"])
     parser.add_argument("--only", choices=["speed", "projection"])
     options = parser.parse_args()
     for job in options.jobs:
@@ -147,6 +149,6 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             experiment = simulated[job](Path(scratch), options.size) if job in simulated else job
             if options.only != "projection":
-                speed(experiment, Path(scratch), options.repeats)
+                speed(experiment, Path(scratch), options.repeats, options.on)
             if options.only != "speed":
                 project(experiment, Path(scratch), options)
