@@ -167,3 +167,11 @@ def test_a_sample_of_recordings_is_bounded_and_misses_no_corpus():
     paths[1001:1001] = rare
     chosen = sample(paths)
     assert len(chosen) <= 2 * SAMPLE and set(rare) <= set(chosen) <= set(paths)
+
+
+def test_letter_case_does_not_matter_and_an_empty_file_is_refused(tmp_path):
+    (path := tmp_path / "CLUSTER.TOML").write_text('kind = "Slurm"')
+    assert choose_cluster(path, None, None).kind == "slurm"
+    path.write_text("")
+    with pytest.raises(InputError, match="no settings"):
+        choose_cluster(path, None, None)

@@ -49,9 +49,9 @@ def points_table(choice: Entry, points: Sequence[Entry], definition: str) -> Tab
     rows: list[Row] = [
         [
             *(_setting(one["point"], key) for key in keys),
+            _state(one, choice),
             *figures[at],
             *(number(column[at], ".2f") for column in seconds.values()),
-            _state(one, choice),
         ]
         for at, one in enumerate(points)
     ]
@@ -62,8 +62,8 @@ def points_table(choice: Entry, points: Sequence[Entry], definition: str) -> Tab
     if any(one["trained_on_trials"] for one in points):
         notes.append("The points learnt from trials of this list, so all their figures are optimistic.")
     title = f"The sweep of {choice['name']}, {counted(len(points), 'point')}"
-    header = [*keys, *headings, *seconds, "state"]
-    return Table(f"sweep-{choice['name']}.points", title, header, rows, len(keys), [*notes, *[TIMES] * bool(seconds)])
+    header = [*keys, "state", *headings, *seconds]
+    return Table(f"sweep-{choice['name']}.points", title, header, rows, len(keys) + 1, [*notes, *[TIMES] * bool(seconds)])
 
 
 def metric_name(choice: Entry) -> str:

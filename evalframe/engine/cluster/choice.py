@@ -154,8 +154,10 @@ def choose_cluster(where: str | Path | None, workers: int | None, memory: str | 
         where = shipped("cluster") / f"{where}.toml"
     if where is None or where == "local":
         settings: dict[str, Any] = {"kind": where or "embedded"}
-    elif str(where).endswith(".toml"):
-        settings = read_toml(path := Path(where))
+    elif str(where).lower().endswith(".toml"):
+        if not (settings := read_toml(path := Path(where))):
+            raise InputError(f"{path} has no settings, so the work would run on this machine. Give it a kind.")
+        settings["kind"] = str(settings.get("kind", "embedded")).lower()
     elif ":" in str(where):
         settings = {"kind": "scheduler", "address": where}
     else:
