@@ -63,7 +63,9 @@ def points_table(choice: Entry, points: Sequence[Entry], definition: str) -> Tab
         notes.append("The points learnt from trials of this list, so all their figures are optimistic.")
     title = f"The sweep of {choice['name']}, {counted(len(points), 'point')}"
     header = [*keys, "state", *headings, *seconds]
-    return Table(f"sweep-{choice['name']}.points", title, header, rows, len(keys) + 1, [*notes, *[TIMES] * bool(seconds)])
+    return Table(
+        f"sweep-{choice['name']}.points", title, header, rows, len(keys) + 1, [*notes, *[TIMES] * bool(seconds)]
+    )
 
 
 def metric_name(choice: Entry) -> str:
