@@ -4,6 +4,7 @@ import python_speech_features as psf
 from scipy.signal import lfilter
 
 from evalframe.errors import UnusableUtterance
+from evalframe.frontend.compensation import rasta
 from evalframe.frontend.mfcc import Mfcc
 from evalframe.frontend.vad import detect_speech
 
@@ -57,7 +58,7 @@ def test_unusable_samples_are_named(samples, message, vad):
 
 def test_compensations_follow_their_formulas():
     samples = noise(16000)
-    raw, cmn, cmvn, rasta = (
+    raw, cmn, cmvn, filtered = (
         Mfcc(compensate=steps, deltas=0, vad=False).frames(samples)
         for steps in ([], ["cmn"], ["cmn", "variance"], ["cmn", "rasta"])
     )
@@ -68,7 +69,17 @@ def test_compensations_follow_their_formulas():
         expected.append(
             0.98 * expected[-1] + 0.1 * (2 * padded[at] + padded[at - 1] - padded[at - 3] - 2 * padded[at - 4])
         )
-    np.testing.assert_allclose(rasta, expected[1:], atol=1e-4)
+    np.testing.assert_allclose(filtered, expected[1:], atol=1e-4)
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 5, 64, 65, 1025, 20_000])
+def test_rasta_is_the_recursive_filter_at_any_length(length):
+    cepstra = np.random.default_rng(length).normal(20, 5, (length, 3)).astype(np.float32)
+    speech = np.arange(length) % 3 == 0
+    centred = cepstra - cepstra[speech].mean(axis=0, dtype=np.float64)
+    filtered = rasta(cepstra, speech)
+    assert filtered.dtype == np.float32
+    np.testing.assert_allclose(filtered, lfilter([0.2, 0.1, 0, -0.1, -0.2], [1, -0.98], centred, axis=0), atol=1e-4)
 
 
 def test_pauses_are_dropped_and_do_not_move_the_mean():

@@ -4,9 +4,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from evalframe.errors import UnusableUtterance
+from evalframe.frontend.cepstra import deltas
 
-RASTA_NUMERATOR = np.array([0.2, 0.1, 0.0, -0.1, -0.2])
-RASTA_DENOMINATOR = np.array([1.0, -0.98])
+RASTA_POLE = 0.98
+RASTA_MEMORY = 1024  # frames, after which the pole's powers are far below float32's precision
 WARP_VALUES = 1 << 17  # the windows of a few frames: stay in the processor's cache
 
 
@@ -26,10 +27,13 @@ def rasta(cepstra: np.ndarray, speech: np.ndarray) -> np.ndarray:
 
     Started on zero, the filter would let a constant channel ring through its first second.
     """
-    from scipy.signal import lfilter
-
-    numerator, denominator = RASTA_NUMERATOR.astype(cepstra.dtype), RASTA_DENOMINATOR.astype(cepstra.dtype)
-    return lfilter(numerator, denominator, subtract_mean(cepstra, speech), axis=0)
+    at_rest = np.concatenate([np.zeros((2, cepstra.shape[1]), cepstra.dtype), subtract_mean(cepstra, speech)])
+    filtered, lag = deltas(at_rest, 2)[:-2], 1  # the numerator is a delta that comes two frames late
+    # Each step doubles the frames that the pole has summed. For its lfilter, scipy.signal would load most of SciPy.
+    while lag < min(len(filtered), RASTA_MEMORY):
+        filtered[lag:] += RASTA_POLE**lag * filtered[:-lag]
+        lag *= 2
+    return filtered
 
 
 def warp(cepstra: np.ndarray, speech: np.ndarray, window: int) -> np.ndarray:

@@ -22,6 +22,7 @@ FEWEST_WARP_FRAMES = 3
 class Cepstral(Spectral):
     """Cepstra are compensated and perhaps mapped, then joined by their dynamics, and only then are pauses dropped."""
 
+    version = 2
     rate: int = Field(TELEPHONE_RATE, ge=TELEPHONE_RATE, le=192_000)
     window_ms: float = Field(20, ge=5, le=200)
     filters: int = Field(26, ge=2, le=256)
