@@ -8,7 +8,6 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -17,6 +16,9 @@ from pydantic_core import to_jsonable_python
 
 from evalframe.errors import InputError
 from evalframe.formats.files import whole_content
+from evalframe.registry import REGISTRY as REGISTRY
+from evalframe.registry import is_built_in, take_kind
+from evalframe.registry import load_built_in_stages as load_built_in_stages
 from evalframe.settings import Settings, UserPath
 
 if TYPE_CHECKING:
@@ -46,7 +48,7 @@ class Stage(Settings, ABC):
         """What names this stage's results in the store. Files enter by their content."""
         settings = self.model_dump(exclude=set(self.list_settings))
         identity = {"kind": self.kind, "version": self.version} | to_jsonable_python(_by_content(settings))
-        outside = [cls for cls in type(self).__mro__ if issubclass(cls, Stage) and not _is_built_in(cls)]
+        outside = [cls for cls in type(self).__mro__ if issubclass(cls, Stage) and not is_built_in(cls)]
         if outside:
             identity["source"] = list(map(_source, outside))
         return identity
@@ -83,10 +85,6 @@ def _source(cls: type) -> str:
         import cloudpickle
 
         return cloudpickle.dumps(cls).hex()
-
-
-def _is_built_in(cls: type) -> bool:
-    return cls.__module__.partition(".")[0] == "evalframe"
 
 
 @dataclass(frozen=True)
@@ -394,51 +392,12 @@ class TokenModel(Model, UtteranceStage):
         return True
 
 
-# Importing a stage registers it. That waits until one is named, since score files need none.
-STAGE_MODULES = (
-    "frontend.mfcc",
-    "frontend.sdc",
-    "frontend.fbank",
-    "vectors.glds",
-    "vectors.supervector",
-    "vectors.ivector",
-    "vectors.xvector",
-    "vectors.onnx",
-    "vectors.projections",
-    "vectors.nap",
-    "vectors.scaling",
-    "models.svm",
-    "models.gmm",
-    "models.cosine",
-    "models.gaussian",
-    "models.plda",
-    "frontend.tokens",
-    "frontend.phones",
-    "frontend.gmm_tokens",
-    "vectors.ngrams",
-    "models.prlm",
-)
-REGISTRY: dict[str, dict[str, type[Stage]]] = {}
 StageType = TypeVar("StageType", bound=type[Stage])
 
 
-def load_built_in_stages() -> None:
-    for module in STAGE_MODULES:
-        import_module(f"evalframe.{module}")
-
-
 def register(cls: StageType) -> StageType:
-    """Make a stage available to experiment files under its `kind`. Only the same class may take a kind again."""
-    if not _is_built_in(cls):
-        load_built_in_stages()
-    kind, known = vars(cls).get("kind"), REGISTRY.setdefault(cls.slot, {})
-    if not (isinstance(kind, str) and kind and kind == kind.lower()):
-        raise InputError(
-            f'{cls.__name__} needs a kind of its own, in lower case and with no annotation: kind = "name".'
-        )
-    if (other := known.get(kind, cls)).__qualname__ != cls.__qualname__ or other.__module__ != cls.__module__:
-        raise InputError(f"{cls.__name__}: the kind '{kind}' is that of {other.__module__}.{other.__name__}.")
+    """Make a stage available to experiment files under its `kind`."""
     if hasattr(cls, "accumulate") and not issubclass(cls, Trained):
         raise InputError(f"{cls.__name__} has accumulate, so it must also subclass Trained.")
-    known[kind] = cls
+    take_kind(cls)
     return cls

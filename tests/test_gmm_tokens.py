@@ -6,7 +6,7 @@ from scipy.stats import norm
 
 from evalframe.errors import InputError
 from evalframe.frontend.gmm_tokens import GmmTokens
-from evalframe.stage import REGISTRY
+from evalframe.registry import REGISTRY
 from evalframe.vectors.ubm import Ubm
 from tests.mixtures import draw, random_mixture, trained
 

@@ -12,8 +12,8 @@ import soxr
 from evalframe.clock import thread_seconds
 from evalframe.errors import InputError, UnusableUtterance
 from evalframe.frontend.phones import Phones
+from evalframe.registry import REGISTRY
 from evalframe.settings import validate
-from evalframe.stage import REGISTRY
 
 pocketsphinx = pytest.importorskip("pocketsphinx")
 SHIPPED = Path(pocketsphinx.get_model_path("en-us"))

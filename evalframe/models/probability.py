@@ -8,7 +8,7 @@ from evalframe.models.background import Background
 from evalframe.models.working_set import Problem, solved
 
 if TYPE_CHECKING:
-    from evalframe.models.svm import TwoClassSvm
+    from evalframe.models.two_class import TwoClassSvm
 
 FOLDS = 5
 

@@ -18,7 +18,7 @@ from evalframe.models.background import Background
 from evalframe.models.smo import combine_support, solve_tube
 
 if TYPE_CHECKING:
-    from evalframe.models.svm import TwoClassSvm
+    from evalframe.models.two_class import TwoClassSvm
 
 FIRST_ROWS = 128
 PRUNING_ROUNDS = 6  # later rounds only add rows, so the search must end

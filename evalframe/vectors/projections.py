@@ -7,7 +7,8 @@ from pydantic import Field
 
 from evalframe.errors import InputError, counted
 from evalframe.formats import kaldi_models
-from evalframe.stage import REGISTRY, Adaptable, Arrays, Batch, Trained, Transform, register
+from evalframe.registry import REGISTRY
+from evalframe.stage import Adaptable, Arrays, Batch, Trained, Transform, register
 from evalframe.vectors import scatter
 from evalframe.vectors.importable import Importable, check_fit
 
