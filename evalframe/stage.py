@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from evalframe.models.background import Background
 
 Arrays = dict[str, np.ndarray]
+Items = Sequence[np.ndarray] | np.ndarray  # utterances: each one's frames, or a table of their vectors
 CLASS = "#class"  # a column of every list: each utterance's speaker, or its language if that is the task
 
 
@@ -95,7 +96,7 @@ class Batch:
     one batch.
     """
 
-    items: Sequence[np.ndarray] | np.ndarray
+    items: Items
     classes: np.ndarray | None = None
     number: int = 0
 
@@ -257,7 +258,7 @@ class Extractor(UtteranceStage):
         """One utterance's vector."""
         raise NotImplementedError
 
-    def extract_all(self, state: Arrays, items: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+    def extract_all(self, state: Arrays, items: Items) -> np.ndarray:
         """The vectors of a block of utterances, for an extractor that gains by taking them together."""
         return np.stack([self.extract(state, item) for item in items])
 

@@ -144,10 +144,12 @@ def summarize_hard(counts: Mapping[str, np.ndarray]) -> dict[str, Any]:
     at_least, chance_at_least = (one[:, ::-1].cumsum(axis=1)[:, ::-1] for one in (exactly, chance))
 
     def beside(found: np.ndarray, expected: np.ndarray) -> dict[str, Any]:
-        figures = found.sum(), found[1], expected.sum(), expected[1]
-        return dict(
-            zip(("trials", "targets", "expected", "expected_targets"), (one.item() for one in figures), strict=True)
-        )
+        return {
+            "trials": found.sum().item(),
+            "targets": found[1].item(),
+            "expected": expected.sum().item(),
+            "expected_targets": expected[1].item(),
+        }
 
     def overlaps(shared: np.ndarray, own_too: bool) -> list[list[float | None]]:
         return [
@@ -169,11 +171,10 @@ def summarize_hard(counts: Mapping[str, np.ndarray]) -> dict[str, Any]:
         "overlap_expected": overlaps(
             (own[:, :, None] * own[:, None].astype(float) / totals[..., None]).sum(axis=0), own_too=False
         ),
-        **dict(
-            zip(
-                ("common", "common_targets", "common_expected", "common_targets_expected"), common.values(), strict=True
-            )
-        ),
+        "common": common["trials"],
+        "common_targets": common["targets"],
+        "common_expected": common["expected"],
+        "common_targets_expected": common["expected_targets"],
         "counts": [
             {
                 "systems": k,

@@ -15,7 +15,6 @@ from evalframe.metrics.hard_svm_hinge import (
     HELD,
     LEAST_WIDTH,
     SIGNS,
-    Arrays,
     Held,
     Problem,
     Scores,
@@ -27,6 +26,7 @@ from evalframe.metrics.hard_svm_hinge import (
     no_sums,
     objective,
 )
+from evalframe.stage import Arrays
 
 Reduce = Callable[[Callable[[Scores, np.ndarray, int], Arrays], Callable[[Arrays, Arrays], Arrays]], Arrays]
 

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-Arrays = dict[str, np.ndarray]
+from evalframe.stage import Arrays
+
 Scores = Sequence[np.ndarray]
 
 CHUNK = 8192

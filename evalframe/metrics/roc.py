@@ -17,6 +17,7 @@ from evalframe.sorting import search_rising
 EerDefinition = Literal["interpolated", "hull", "kaldi"]
 CORNER_ARRAYS = ("score", "below", "through", "reached", "above")
 ROUNDING = 1e-11  # of a weighted rate
+GROUP_BITS = 32  # a key's lower bits order its scores, and the upper ones are its group
 
 
 def remainder(mass: np.ndarray, total: np.ndarray) -> np.ndarray:
@@ -109,18 +110,18 @@ class Roc:
         relevant = np.flatnonzero(scores >= lowest[group])
         order = relevant[scores[relevant].argsort()]
         ordered, is_target = scores[order], is_target[order]
-        keys = (np.cumsum(both) - 1)[group[order]] << 32
+        keys = (np.cumsum(both) - 1)[group[order]] << GROUP_BITS
         keys[1:] += np.cumsum(ordered[1:] != ordered[:-1])
         targets, others = Ranked.of(keys.compress(is_target)), Ranked.of(keys.compress(~is_target))
         whole = cls.of(targets, others)
-        ends = others.score.searchsorted(np.arange(1, np.count_nonzero(both) + 1) << 32)
-        later = (len(others.score) - ends)[whole.score >> 32]
+        ends = others.score.searchsorted(np.arange(1, np.count_nonzero(both) + 1) << GROUP_BITS)
+        later = (len(others.score) - ends)[whole.score >> GROUP_BITS]
         return replace(whole, reached=whole.reached - later, above=whole.above - later).in_groups(targets, counts[both])
 
     def in_groups(self, targets: Ranked, counts: np.ndarray) -> Self:
-        """This ROC of keys whose upper 32 bits are a group, as one for each group. Its non-targets are so already."""
-        bounds = np.arange(len(counts)) << 32
-        earlier = targets.score.searchsorted(bounds)[self.score >> 32]
+        """This ROC of keys whose upper bits are a group, as one for each group. Its non-targets are so already."""
+        bounds = np.arange(len(counts)) << GROUP_BITS
+        earlier = targets.score.searchsorted(bounds)[self.score >> GROUP_BITS]
         masses = self.below - earlier, self.through - earlier, self.reached, self.above
         return type(self)(self.score, *masses, counts[:, 1], counts[:, 0], self.score.searchsorted(bounds))
 

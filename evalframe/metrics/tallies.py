@@ -7,12 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from evalframe.metrics.roc import Ranked, Roc, remainder
+from evalframe.metrics.roc import GROUP_BITS, Ranked, Roc, remainder
 from evalframe.metrics.views import Summary, View
-from evalframe.sorting import search_rising
+from evalframe.sorting import run_starts, search_rising
 
 CORNERS_AT_ONCE = 1 << 20
-GROUP_BITS = 32
 
 
 def add_tally(tally: np.ndarray, corners: np.ndarray, ordered: np.ndarray, weight: float | None = None) -> None:
@@ -55,7 +54,7 @@ def group_keys(group: np.ndarray, scores: np.ndarray) -> np.ndarray:
 def group_corners(target_keys: np.ndarray, groups: int) -> np.ndarray:
     """The distinct keys, and one past each group that no score has, at which to count the later groups."""
     keys = np.sort(np.r_[target_keys, (np.arange(1, groups + 1) << GROUP_BITS) - 1])
-    return keys[np.r_[True, keys[1:] != keys[:-1]]]
+    return keys[run_starts(keys)]
 
 
 def tallied_groups(target_keys: np.ndarray, tally: np.ndarray, counts: np.ndarray) -> Roc:

@@ -9,8 +9,8 @@ from pydantic import Field, field_validator
 
 from evalframe.models.background import Background
 from evalframe.sorting import run_starts
-from evalframe.stage import Arrays, Targets, TokenModel, register
-from evalframe.vectors.ngram_counts import Items, NgramStage, Vocabulary, find, in_groups, joined
+from evalframe.stage import Arrays, Items, Targets, TokenModel, register
+from evalframe.vectors.ngram_counts import NgramStage, Vocabulary, find, in_groups, joined
 
 SMOOTHING_RANGE = 1e-3, 1e9
 

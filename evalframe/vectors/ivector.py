@@ -5,7 +5,7 @@ matrices are kept in LAPACK's rectangular full packed form, which halves them an
 block's precisions are one matrix product.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import Field
 
 from evalframe.errors import InputError
-from evalframe.stage import Arrays, Batch, Extractor, Footprint, added, register
+from evalframe.stage import Arrays, Batch, Extractor, Footprint, Items, added, register
 from evalframe.vectors.ubm import Ubm, UbmSettings, counts_and_sums
 
 MAX_RANK = 600
@@ -48,7 +48,7 @@ def _solve(packed: np.ndarray, sides: np.ndarray) -> np.ndarray:
     return np.full_like(sides, np.nan) if failed else substitute(sides.shape[1], packed, sides.T)[0].T
 
 
-def _pieces(items: Sequence[np.ndarray] | np.ndarray) -> Iterator[np.ndarray]:
+def _pieces(items: Items) -> Iterator[np.ndarray]:
     statistics = np.asarray(items, np.float32)
     return (statistics[at : at + MOST_UTTERANCES_AT_ONCE] for at in range(0, len(items), MOST_UTTERANCES_AT_ONCE))
 
@@ -110,7 +110,7 @@ class Ivector(UbmSettings, Extractor):
         means = [_solve(packed, side[None]) for packed, side in zip(precisions, projected, strict=True)]
         return np.concatenate(means), precisions
 
-    def extract_all(self, state: Arrays, items: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+    def extract_all(self, state: Arrays, items: Items) -> np.ndarray:
         return np.concatenate([self._posteriors(state, piece)[0] for piece in _pieces(items)])
 
     def accumulate(self, state: Arrays, batch: Batch) -> Arrays:

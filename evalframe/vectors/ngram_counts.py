@@ -4,7 +4,7 @@ An n-gram's key is a number whose digits are its tokens' codes, the newest last.
 then by history, `key // base` is the history, and `key % base ** n` is the last n tokens.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,12 +13,10 @@ from pydantic import Field
 
 from evalframe.errors import InputError
 from evalframe.sorting import run_starts
-from evalframe.stage import Arrays, Batch, UtteranceStage
+from evalframe.stage import Arrays, Batch, Items, UtteranceStage
 
 MAX_ORDER = 6
 TOKENS_AT_ONCE = 1 << 19
-
-Items = Sequence[np.ndarray] | np.ndarray
 
 
 def find(known: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field
 
 from evalframe.errors import InputError, UnusableUtterance
-from evalframe.stage import Arrays, Extractor, Footprint, register
-from evalframe.vectors.ngram_counts import Items, NgramStage, Vocabulary, find, in_groups, joined
+from evalframe.stage import Arrays, Extractor, Footprint, Items, register
+from evalframe.vectors.ngram_counts import NgramStage, Vocabulary, find, in_groups, joined
 
 MAX_NGRAMS = 250_000
 

@@ -1,10 +1,8 @@
 """GMM supervectors (Campbell, Sturim and Reynolds 2006)."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from evalframe.stage import Arrays, Extractor, Footprint, register
+from evalframe.stage import Arrays, Extractor, Footprint, Items, register
 from evalframe.vectors.mixture import Mixture
 from evalframe.vectors.ubm import Relevance, Ubm, UbmSettings, map_offsets
 
@@ -32,7 +30,7 @@ class Supervector(UbmSettings, Extractor):
                 f"and the limit is {MAX_DIMENSION:,}. Lower components or the number of cepstra"
             )
 
-    def extract_all(self, state: Arrays, items: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+    def extract_all(self, state: Arrays, items: Items) -> np.ndarray:
         mixture = Mixture.of(state)
         means = map_offsets(np.asarray(items), self.components, self.relevance)
         means += (mixture.means / mixture.deviations).astype(means.dtype)

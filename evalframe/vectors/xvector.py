@@ -9,7 +9,7 @@ from pydantic import Field
 
 from evalframe.errors import InputError
 from evalframe.extras import import_extra
-from evalframe.stage import Arrays, Batch, Extractor, Footprint, added, register
+from evalframe.stage import Arrays, Batch, Extractor, Footprint, Items, added, register
 
 if TYPE_CHECKING:
     from evalframe.vectors.tdnn import Step
@@ -147,7 +147,7 @@ class Xvector(Extractor):
     def extract(self, state: Arrays, frames: np.ndarray) -> np.ndarray:
         return self.extract_all(state, [frames])[0]
 
-    def extract_all(self, state: dict[str, Any], items: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+    def extract_all(self, state: dict[str, Any], items: Items) -> np.ndarray:
         return state["network"].embed(items)
 
 
