@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 Arrays = dict[str, np.ndarray]
 Items = Sequence[np.ndarray] | np.ndarray  # utterances: each one's frames, or a table of their vectors
 CLASS = "#class"  # a column of every list: each utterance's speaker, or its language if that is the task
+MAX_PASSES = 10_000  # of a stage's training
 
 
 def added(first: Arrays, second: Arrays, joined: Collection[str] = ()) -> Arrays:
@@ -134,6 +135,10 @@ class Trained(Stage):
 
     def check_training(self, utterances: int, classes: int) -> None:
         """Raise InputError if a list of this size cannot train the stage."""
+
+    def gathered_bytes(self, utterances: int, dimension: int) -> int:
+        """The memory that one worker needs to learn from so many vectors, if that is much. InputError if none does."""
+        return 0
 
     def start(self) -> Arrays:
         """The state before the first pass."""

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import python_speech_features as psf
@@ -80,6 +82,11 @@ def test_rasta_is_the_recursive_filter_at_any_length(length):
     filtered = rasta(cepstra, speech)
     assert filtered.dtype == np.float32
     np.testing.assert_allclose(filtered, lfilter([0.2, 0.1, 0, -0.1, -0.2], [1, -0.98], centred, axis=0), atol=1e-4)
+
+
+def test_the_default_front_end_does_without_scipy_signal(monkeypatch):
+    monkeypatch.setitem(sys.modules, "scipy.signal", None)  # importing it now fails
+    assert Mfcc().frames(noise(8000)).shape == (99, 38)
 
 
 def test_pauses_are_dropped_and_do_not_move_the_mean():

@@ -15,6 +15,7 @@ from evalframe.stage import Arrays, Batch, FrameMap, added
 from evalframe.vectors.mixture import Mixture
 from evalframe.vectors.ubm import Components, Relevance, Ubm, map_offsets
 
+MAX_CHANNELS = 100  # every utterance is scored by each one's mixture
 SAMPLED_UTTERANCES = 1000
 CLUSTERING_PASSES = 4
 
@@ -22,7 +23,7 @@ CLUSTERING_PASSES = 4
 class MappingSettings(Settings):
     components: Components = 64
     by: str | None = Field(None, min_length=1)
-    channels: int | None = Field(None, ge=2, le=100)
+    channels: int | None = Field(None, ge=2, le=MAX_CHANNELS)
     relevance: Relevance = 16
     train: UserPath | None = None
 
@@ -58,6 +59,11 @@ class ChannelMap(MappingSettings, FrameMap):
     def check_training(self, utterances: int, classes: int) -> None:
         if self.by and classes < 2:
             raise InputError(f"Feature mapping needs two channels, and all of its list has the same {self.by}.")
+        if self.by and classes > MAX_CHANNELS:
+            raise InputError(
+                f"Feature mapping takes at most {MAX_CHANNELS} channels, and its list has {classes:,} values of "
+                f"{self.by}. Name a coarser column as by, or give channels in its place."
+            )
         if self.channels and self.channels > utterances:
             raise InputError(
                 f"Feature mapping cannot find {self.channels} channels among {counted(utterances, 'utterance')}. "

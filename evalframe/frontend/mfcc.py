@@ -13,10 +13,12 @@ from evalframe.frontend.mapping import ChannelMap, MappingSettings, marked, unma
 from evalframe.frontend.spectral import Spectral
 from evalframe.frontend.vad import detect_speech
 from evalframe.stage import Arrays, FrameMap, FrontEnd, register
+from evalframe.vectors.ubm import Ubm
 
 TELEPHONE_RATE = 8000
 TELEPHONE_BAND = (300.0, 3300.0)
 FEWEST_WARP_FRAMES = 3
+MAX_FEATURES = 1024  # an hour of such frames takes 1.5 GB
 
 
 class Cepstral(Spectral):
@@ -26,16 +28,16 @@ class Cepstral(Spectral):
     rate: int = Field(TELEPHONE_RATE, ge=TELEPHONE_RATE, le=192_000)
     window_ms: float = Field(20, ge=5, le=200)
     filters: int = Field(26, ge=2, le=256)
-    ceps: int = Field(19, ge=1)
+    ceps: int = Field(19, ge=1, le=256)
     c0: bool = False
-    lifter: int = Field(22, ge=0)
+    lifter: int = Field(22, ge=0, le=1000)
     compensate: tuple[Literal["cmn", "rasta", "variance", "warp"], ...] = ("cmn", "rasta")
     warp_ms: float = Field(3000, gt=0, le=60_000)
     mapping: MappingSettings | None = None
     vad: bool = True
     vad_range_db: float = Field(30, gt=0)
-    min_speech_ms: float = Field(30, ge=0)
-    min_silence_ms: float = Field(30, ge=0)
+    min_speech_ms: float = Field(30, ge=0, le=60_000)
+    min_silence_ms: float = Field(30, ge=0, le=60_000)
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -43,6 +45,12 @@ class Cepstral(Spectral):
             raise ValueError(f"{self.filters} filters cannot give {self.ceps} cepstra; raise filters")
         if "warp" in self.compensate and self._warp_frames < FEWEST_WARP_FRAMES:
             raise ValueError(f"warp_ms must span at least {FEWEST_WARP_FRAMES} frames of {self.step_ms:g} ms")
+        if self.dimension > MAX_FEATURES:
+            raise ValueError(
+                f"a frame has {self.dimension:,} values, and the limit is {MAX_FEATURES:,}; lower ceps or k"
+            )
+        if self.mapping:
+            Ubm(components=self.mapping.components).check_frames(self.ceps)
         return self
 
     @property

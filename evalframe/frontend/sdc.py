@@ -19,7 +19,7 @@ class Sdc(Cepstral):
     """`shape = "N-d-P-k"` is another spelling of `ceps`, `d`, `p` and `k`."""
 
     kind = "sdc"
-    ceps: int = Field(7, ge=1)
+    ceps: int = Field(7, ge=1, le=256)
     c0: bool = True  # its deltas follow loudness, and so a language's rhythm
     d: int = Field(2, ge=1, le=50)
     p: int = Field(3, ge=1, le=50)

@@ -48,7 +48,7 @@ class Plda(Averaging, scatter.LearnsSpeakers, Adaptable, Importable):
 
     kind = "plda"
     training_settings = ("train", "iterations", "shrinkage")
-    iterations: int = Field(10, ge=1, le=10_000)
+    iterations: int = Field(10, ge=1, le=1000)
     shrinkage: float | None = Field(None, ge=0, le=1)
     normalize_length: bool = False
     within_scale: float = Field(0.3, ge=0)

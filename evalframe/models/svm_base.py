@@ -25,7 +25,7 @@ class Svm(Model):
     libsvm_type: ClassVar[str]
     kernel: Literal["linear", "polynomial", "rbf", "sigmoid"] = "linear"
     gamma: float | None = Field(None, gt=0)
-    degree: int = Field(3, ge=1)
+    degree: int = Field(3, ge=1, le=20)
     coef0: float = 0.0
     tolerance: float = Field(1e-3, ge=1e-7, lt=1)
     targets: Literal["whole", "mean", "codebook"] = "whole"

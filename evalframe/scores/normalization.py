@@ -77,7 +77,7 @@ class AsNorm(SNorm):
     """S-norm on each side's own `top` highest cohort scores."""
 
     kind = "as"
-    top: int = Field(300, ge=2)
+    top: int = Field(300, ge=2, le=100_000)
 
     @property
     def highest(self) -> int:

@@ -76,6 +76,7 @@ class Ivector(UbmSettings, Extractor):
         return EXTRACTORS_HELD * 4 * self.components * self.rank * (self.rank // 2 + dimension)
 
     def check_frames(self, dimension: int) -> None:
+        self.ubm.check_frames(dimension)
         if self.rank > (size := self.components * dimension):
             raise ValueError(
                 f"I-vectors of rank {self.rank} are longer than the {size} means that they describe. "

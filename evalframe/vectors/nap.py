@@ -8,6 +8,8 @@ from evalframe.stage import CLASS, Arrays, Batch, Trained, Transform, register
 
 NEGLIGIBLE_VARIANCE = 1e-6  # relative to the largest; below it lies float32 rounding
 DIRECTIONS_AT_ONCE = 256
+MAX_RANK = 2048
+MAX_SIDE = 50_000  # of the matrix that is decomposed, in time that grows with its cube
 
 
 class WithinClasses(Trained):
@@ -20,12 +22,20 @@ class WithinClasses(Trained):
     kind = "nap"
     version = 2
     needs_classes = True
-    rank: int = Field(40, ge=0)
+    rank: int = Field(40, ge=0, le=MAX_RANK)
     by: str | None = Field(None, min_length=1)
 
     @property
     def class_column(self) -> str:
         return self.by or CLASS
+
+    def gathered_bytes(self, utterances: int, dimension: int) -> int:
+        if (side := min(utterances, dimension)) > MAX_SIDE:
+            raise InputError(
+                f"NAP takes at most {MAX_SIDE:,} vectors of over {MAX_SIDE:,} dimensions, and its list has "
+                f"{utterances:,} of {dimension:,}. Name a shorter list as train, or use shorter vectors."
+            )
+        return 4 * side * (2 * dimension + side)
 
     def accumulate(self, state: Arrays, batch: Batch) -> Arrays:
         vectors, classes = np.asarray(batch.items), np.asarray(batch.classes)

@@ -16,6 +16,7 @@ from evalframe.sorting import run_starts
 from evalframe.stage import Arrays, Batch, Items, UtteranceStage
 
 MAX_ORDER = 6
+MAX_DISTINCT = 50_000_000  # n-grams in one table of counts, which then takes 800 MB
 TOKENS_AT_ONCE = 1 << 19
 
 
@@ -49,7 +50,13 @@ def joined(*tables: Arrays) -> Arrays:
 
 
 def merged(first: Arrays, second: Arrays) -> Arrays:
-    return summed(**joined(first, second))
+    total = summed(**joined(first, second))
+    if len(total["keys"]) > MAX_DISTINCT:
+        raise InputError(
+            f"A list has more than {MAX_DISTINCT:,} distinct n-grams, which is the limit. "
+            "Lower order, or use fewer tokenizers or symbols."
+        )
+    return total
 
 
 @dataclass(frozen=True)

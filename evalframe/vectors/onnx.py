@@ -17,6 +17,7 @@ from evalframe.vectors.onnx_file import refuse_unless_self_contained
 
 GPU, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 FATAL_ONLY = 4  # the runtime's errors reach the user as exceptions
+MAX_FRAMES = 400_000  # 66 minutes at 10 ms. A network takes an utterance whole, and so does each layer's output
 
 
 @register
@@ -57,6 +58,10 @@ class Onnx(Extractor):
         return {"session": self._session(state["model"], self.device)}
 
     def extract(self, state: dict[str, Any], frames: np.ndarray) -> np.ndarray:
+        if len(frames) > MAX_FRAMES:
+            raise UnusableUtterance(
+                f"it has {len(frames):,} frames, and an ONNX model is given at most {MAX_FRAMES:,}; give segments"
+            )
         session = state["session"]
         feed = {session.get_inputs()[0].name: np.asarray(frames[None], np.float32)}
         with _runtime_errors(

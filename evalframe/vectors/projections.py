@@ -88,7 +88,7 @@ class Lda(Projection, scatter.LearnsSpeakers, Importable):
 
     kind = "lda"
     training_settings = ("train", "dimension", "shrinkage")
-    dimension: int | None = Field(None, ge=1)
+    dimension: int | None = Field(None, ge=1, le=scatter.MAX_DIMENSION)
 
     def imported(self, path: Path) -> Arrays:
         return {"matrix": kaldi_models.read_matrix(path)}

@@ -14,6 +14,9 @@ class Rank(Transform):
 
     kind = "rank"
 
+    def gathered_bytes(self, utterances: int, dimension: int) -> int:
+        return 2 * 4 * utterances * dimension
+
     def accumulate(self, state: Arrays, batch: Batch) -> Arrays:
         return {"values": np.asarray(batch.items)}
 

@@ -6,8 +6,6 @@ from evalframe.stage import Arrays, Extractor, Footprint, Items, register
 from evalframe.vectors.mixture import Mixture
 from evalframe.vectors.ubm import Relevance, Ubm, UbmSettings, map_offsets
 
-MAX_DIMENSION = 250_000
-
 
 @register
 class Supervector(UbmSettings, Extractor):
@@ -24,11 +22,7 @@ class Supervector(UbmSettings, Extractor):
         return Footprint(self.components * dimension)
 
     def check_frames(self, dimension: int) -> None:
-        if (size := self.components * dimension) > MAX_DIMENSION:
-            raise ValueError(
-                f"A supervector of {self.components:,} components on {dimension} features has {size:,} dimensions, "
-                f"and the limit is {MAX_DIMENSION:,}. Lower components or the number of cepstra"
-            )
+        self.ubm.check_frames(dimension)
 
     def extract_all(self, state: Arrays, items: Items) -> np.ndarray:
         mixture = Mixture.of(state)

@@ -10,6 +10,7 @@ from evalframe.stage import Arrays, Batch, Extractor, Footprint, Trained
 from evalframe.vectors.mixture import Mixture
 
 MAX_COMPONENTS = 2048
+MAX_MEANS = 250_000  # components times features: an utterance's statistics, and a model, then take 1 MB
 PASSES_PER_LEVEL = 4
 FRAMES_PER_COMPONENT_WHILE_GROWING = 500
 FEWEST_FRAMES_PER_COMPONENT = 10
@@ -43,6 +44,13 @@ class Ubm(UbmSettings, Extractor):
     def footprint(self, dimension: int) -> Footprint:
         passes = 1 + PASSES_PER_LEVEL * max((self.components - 1).bit_length() - 1, 0) + self.ubm_iterations
         return Footprint(self.components * (dimension + 1), passes, 8 * self.components * dimension)
+
+    def check_frames(self, dimension: int) -> None:
+        if (size := self.components * dimension) > MAX_MEANS:
+            raise ValueError(
+                f"The means of {self.components:,} components on {dimension:,} features have {size:,} dimensions, "
+                f"and the limit is {MAX_MEANS:,}. Lower components or the number of features"
+            )
 
     def derive(self, state: Arrays) -> dict[str, Any]:
         return {"mixture": Mixture.of(state)}

@@ -9,12 +9,14 @@ from pydantic import Field
 
 from evalframe.errors import InputError
 from evalframe.extras import import_extra
-from evalframe.stage import Arrays, Batch, Extractor, Footprint, Items, added, register
+from evalframe.stage import MAX_PASSES, Arrays, Batch, Extractor, Footprint, Items, added, register
 
 if TYPE_CHECKING:
     from evalframe.vectors.tdnn import Step
 
 STATE_BYTES_PER_SQUARED_CHANNEL = 200  # 17 weights, each with the optimizer's two moments
+STATES_HELD = 4  # the state, the network's copy, a shard's outcome and the sum of those
+STEP_BYTES_PER_CHANNEL = 56  # for each frame of a step: seven channels' worth of layers, before and after normalization
 WIDTHS = {"double": 2, "raw": 1, "half": 1 / 2, "quarter": 1 / 4}
 SHARD_BYTES = 1 << 30
 FEWEST_JOBS, MOST_JOBS = 2, 8
@@ -32,7 +34,7 @@ class Xvector(Extractor):
     shuffled = True
     width: Literal["double", "raw", "half", "quarter"] = "raw"
     channels: int = Field(512, ge=8, le=4096, multiple_of=4)
-    epochs: float = Field(10, gt=0)
+    epochs: float = Field(10, gt=0, le=1000)
     rounds: int = Field(10, ge=1, le=1000)
     jobs: int | None = Field(None, ge=1, le=256)
     chunk_frames: int = Field(200, ge=20, le=10_000)
@@ -51,13 +53,25 @@ class Xvector(Extractor):
         if classes < 2:
             raise InputError("x-vectors learn by telling speakers or languages apart, and their list has only one.")
 
+    @property
+    def _channels(self) -> int:
+        return int(self.channels * WIDTHS[self.width])
+
     def footprint(self, dimension: int) -> Footprint:
-        channels = int(self.channels * WIDTHS[self.width])
-        return Footprint(channels, self.rounds + 1, STATE_BYTES_PER_SQUARED_CHANNEL * channels**2)
+        return Footprint(self._channels, self.rounds + 1, STATE_BYTES_PER_SQUARED_CHANNEL * self._channels**2)
+
+    def training_bytes(self, dimension: int) -> int:
+        step = self.chunks_per_step * self.chunk_frames * (STEP_BYTES_PER_CHANNEL * self._channels + 8 * dimension)
+        return STATES_HELD * self.footprint(dimension).state_bytes + step
 
     def batch_count(self, list_bytes: int) -> int:
         shards = max(ceil(list_bytes / SHARD_BYTES), 1)
-        return ceil(shards / self._jobs(shards)) * self._jobs(shards)
+        if (passes := self.rounds * self._passes_per_round(shards) + 1) > MAX_PASSES:
+            raise InputError(
+                f"x-vectors would take {passes:,} passes over {shards:,} shards, and the limit is {MAX_PASSES:,}. "
+                "Lower rounds or raise jobs."
+            )
+        return self._passes_per_round(shards) * self._jobs(shards)
 
     def _jobs(self, shards: int) -> int:
         return self.jobs or min(max(shards, FEWEST_JOBS), MOST_JOBS)
@@ -106,8 +120,8 @@ class Xvector(Extractor):
         mean = measured["sums"] / measured["count"]
         variance = measured["squares"] / measured["count"] - mean**2
         scale = 1 / np.sqrt(np.where(variance > np.finfo(np.float32).eps * mean**2, variance, np.inf))
-        channels, classes = int(self.channels * WIDTHS[self.width]), int(measured["classes"].max())
-        return initial_arrays(len(mean), channels, classes, np.random.default_rng([self.seed, INITIAL])) | {
+        classes, random = int(measured["classes"].max()), np.random.default_rng([self.seed, INITIAL])
+        return initial_arrays(len(mean), self._channels, classes, random) | {
             "input.mean": mean.astype(np.float32),
             "input.scale": scale.astype(np.float32),
             "losses": np.empty(0),
