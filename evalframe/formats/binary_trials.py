@@ -14,6 +14,7 @@ from evalframe.errors import InputError
 from evalframe.extras import import_extra
 from evalframe.formats.files import Park
 from evalframe.formats.ids import side_columns
+from evalframe.formats.limits import check_ids, check_trials
 from evalframe.formats.recognition import Columns, spellings_with
 from evalframe.formats.tables import LINE, canonical_names
 from evalframe.formats.trials import TrialFile, completed
@@ -62,6 +63,7 @@ def open_parquet(path: Path, scores: bool, columns: Columns | None) -> TrialFile
         raise InputError(f"{path}: no column '{missing[0]}' among: {', '.join(written)}.")
     if not lines:
         raise InputError(f"{path} has no rows.")
+    check_trials(path, lines)
     if side_columns(_parquet_rows(path, names, scores, 0, HEAD_ROWS)):
         names[names.index("channel")] = "side"
     sample = _parquet_rows(path, names, scores, 0, 0)
@@ -126,6 +128,9 @@ def open_hdf5(path: Path, scores: bool, columns: Columns | None) -> TrialFile:
             raise InputError(f"{path} has no {mask if dialect else 'ids'}, as BOSARIS and SIDEKIT write them.")
         ids = ID_DATASETS[dialect]
         shape = len(file[ids[0]]), len(file[ids[1]])
+        for name in ids:
+            check_ids(path, file[name].size, file[name].dtype.itemsize)
+        check_trials(path, shape[0] * shape[1])
         schema: dict[str, Any] = {LINE: pl.UInt32, "model": pl.String, "test": pl.String}
         matrices = [mask, "scores"] if mask == "score_mask" else [mask]
         if wrong := [name for name in matrices if file[name].shape != shape]:

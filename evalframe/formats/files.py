@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import io
 import os
 import tomllib
 import zlib
@@ -15,6 +16,7 @@ from typing import IO, Any, cast
 from uuid import uuid4
 
 from evalframe.errors import InputError
+from evalframe.formats import limits
 
 GZIP_MAGIC = b"\x1f\x8b"
 HASHED_AT_ONCE, HASHING_THREADS = 32 << 20, 4
@@ -27,6 +29,10 @@ Reader = Callable[[], bytes]
 Park = Callable[[bytes], Reader]  # puts bytes where any worker can fetch them
 
 
+class WideRow(InputError):
+    """The first line is too long for a row of a table."""
+
+
 @contextmanager
 def opened(path: Path) -> Iterator[IO[bytes]]:
     """A file's bytes, unzipped."""
@@ -34,7 +40,7 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
         with path.open("rb") as file:
             yield cast("IO[bytes]", gzip.GzipFile(fileobj=file)) if file.peek(2).startswith(GZIP_MAGIC) else file
     except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        raise limits.not_text(path) from error
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}.") from error
 
@@ -43,20 +49,47 @@ def _decoded(data: bytes) -> str:
     return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
 
 
+def read_whole(path: Path, file: IO[bytes], head: bytes, remedy: str, copies: int = limits.VECTOR_COPIES) -> bytes:
+    """The `head` that was read of an `opened` file, and the rest. One that starts as text must have line breaks."""
+    data, line_start, piece = io.BytesIO(), 0, head
+    is_text, size_on_disk = b"\0" not in head, os.fstat(file.fileno()).st_size
+    while piece:
+        if (end := _last_break(piece)) >= 0:
+            line_start = data.tell() + end + 1
+        data.write(piece)
+        if is_text:
+            limits.check_line(path, line_start, data.tell() - line_start)
+        limits.check_held(path, max(data.tell(), size_on_disk), remedy, copies)
+        piece = file.read(HEAD_BYTES)
+    return data.getvalue()
+
+
+def _last_break(data: bytes) -> int:
+    feed = data.rfind(b"\n")
+    return max(feed, data.rfind(b"\r", feed + 1))
+
+
 def read_text(path: Path) -> str:
     with opened(path) as file:
-        return _decoded(file.read())
+        limits.check_text(path, head := file.read(HEAD_BYTES))
+        data = read_whole(path, file, head, "If this is the right file, keep only what is used.", limits.TEXT_COPIES)
+        if len(data) > limits.MAX_ROWS:
+            limits.check_rows(path, data.count(b"\n"))
+        return _decoded(data)
 
 
 def read_head(path: Path) -> tuple[list[str], int]:
     """The first whole lines of a text, and about how many lines it has in all."""
     with opened(path) as file:
-        data = file.read(HEAD_BYTES)
+        limits.check_text(path, data := file.read(HEAD_BYTES))
         if len(data) < HEAD_BYTES:
             lines = _decoded(data).split("\n")
             return lines, len(lines)
-        if (end := max(data.rfind(b"\n"), data.rfind(b"\r"))) < 0:
-            raise InputError(f"{path}, line 1 is longer than the limit of {HEAD_BYTES:,} bytes.")
+        if (end := _last_break(data)) < 0:
+            raise WideRow(
+                f"{path}, line 1 is longer than the limit of {HEAD_BYTES:,} bytes for a row of a table. "
+                "If this is the right file, write one trial or id on each line. Call a lang2utt by that name."
+            )
         lines = _decoded(data[:end]).split("\n")
         packed = len(zlib.compress(data, 1)) // 2 if isinstance(file, gzip.GzipFile) else len(data)
         return lines, len(lines) * path.stat().st_size // packed
@@ -67,15 +100,21 @@ def text_blocks(path: Path, park: Park, memory: int) -> Iterator[Reader]:
     step = min(BLOCK_BYTES, memory // MEMORY_PER_BLOCK_BYTE)
     with opened(path) as file:
         if isinstance(file, gzip.GzipFile):
-            while data := file.read(step) + file.readline():
+            while data := file.read(step) + _rest_of_line(path, file):
                 yield park(data)
             return
         start, size = 0, path.stat().st_size
         while start < size:
             file.seek(start + step)
-            stop = min(start + step + len(file.readline()), size)
+            stop = min(start + step + len(_rest_of_line(path, file)), size)
             yield partial(_read_range, path.absolute(), start, stop)
             start = stop
+
+
+def _rest_of_line(path: Path, file: IO[bytes]) -> bytes:
+    position, rest = file.tell(), file.readline(limits.MAX_LINE_BYTES + 1)
+    limits.check_line(path, position, len(rest) - rest.endswith(b"\n"))
+    return rest
 
 
 def _read_range(path: Path, start: int, stop: int) -> bytes:

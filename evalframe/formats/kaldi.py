@@ -13,8 +13,9 @@ import polars as pl
 from evalframe.errors import InputError, some
 from evalframe.formats.embeddings.catalog import Catalog, Entry
 from evalframe.formats.embeddings.numerals import count_cells
-from evalframe.formats.embeddings.storage import RELEASE_BYTES, Scanned, scanned
-from evalframe.formats.files import read_text
+from evalframe.formats.embeddings.storage import RELEASE_BYTES, Buffer, Scanned, scanned
+from evalframe.formats.files import HEAD_BYTES, read_text
+from evalframe.formats.limits import check_dimension
 from evalframe.formats.tables import LINE, split_lines
 
 PADDED_KEY = rb"(?:\xef\xbb\xbf)?\s*[^\s\0]{1,4096}[ \t]"
@@ -46,23 +47,38 @@ def index_archive(path: Path) -> Catalog:
 def _index_with_offsets(path: Path) -> tuple[Catalog, np.ndarray]:
     """An archive's vectors, and the offset by which an scp file would point at each: the one after its key."""
     runs, offsets, texts, text_offsets = [], [], [], []
-    with scanned(path) as scan:
+    with scanned(path, _check_head) as scan:
         data, position, as_text = scan.data, 0, scan.storage(None)
         while not BLANK_TO_THE_END.match(data, position):
-            if not (match := KEY.match(data, position)):
-                raise InputError(f"{path}, byte {position}: expected an id. Is it cut short, or no Kaldi archive?")
-            key, offset = match[0].decode(errors="replace").strip(KEY_PADDING), match.end()
-            if header := BINARY_VECTOR.match(data, offset):
+            key, offset, header = _entry_at(path, data, position)
+            if header:
                 run, position = _binary_run(scan, position, key, header)
                 runs.append(run)
                 offsets.append(run.table["start"].to_numpy() - len(header[0]))
             else:
                 start, numbers, position = _text_vector(scan, offset, key)
-                texts.append(Entry(key, as_text, start, len(numbers), count_cells(numbers)))
+                check_dimension(path, dimension := count_cells(numbers))
+                texts.append(Entry(key, as_text, start, len(numbers), dimension))
                 text_offsets.append(offset)
             scan.reached(position)
     catalog = Catalog.joined([*runs, Catalog.of_entries(texts)])
     return catalog, np.concatenate([*offsets, np.array(text_offsets, np.int64)])
+
+
+def _check_head(path: Path, head: bytes) -> None:
+    if len(head) == HEAD_BYTES:
+        key, offset, header = _entry_at(path, head, 0)
+        if not (header or TEXT_START.match(head, offset)):
+            raise _no_vector(path, offset, key)
+
+
+def _entry_at(path: Path, data: Buffer, position: int) -> tuple[str, int, re.Match[bytes] | None]:
+    """Its key, the offset after that, and its header if it is a binary vector."""
+    if not (match := KEY.match(data, position)):
+        raise InputError(f"{path}, byte {position}: expected an id. Is it cut short, or no Kaldi archive?")
+    if header := BINARY_VECTOR.match(data, match.end()):
+        check_dimension(path, int.from_bytes(header[2], "little"))
+    return match[0].decode(errors="replace").strip(KEY_PADDING), match.end(), header
 
 
 def _cut_short(scan: Scanned, key: str) -> InputError:
@@ -88,13 +104,17 @@ def _binary_run(scan: Scanned, position: int, key: str, header: re.Match[bytes])
 def _text_vector(scan: Scanned, offset: int, key: str) -> tuple[int, bytes, int]:
     """Where a vector's numbers start, their text, and the position after them."""
     if opening := TEXT_START.match(scan.data, offset):
-        if (end := scan.data.find(b"]", opening.end())) < 0:
+        if (end := scan.find_in_line(b"]", opening.end())) < 0:
             raise _cut_short(scan, key)
         numbers = scan.data[opening.end() : end].rstrip()
         if b"\n" not in numbers and b"[" not in numbers:
             return opening.end(), numbers, end + 1
-    raise InputError(
-        f"{scan.path}, byte {offset}: the entry '{key[:60]}' is not a whole Kaldi vector. "
+    raise _no_vector(scan.path, offset, key)
+
+
+def _no_vector(path: Path, offset: int, key: str) -> InputError:
+    return InputError(
+        f"{path}, byte {offset}: the entry '{key[:60]}' is not a whole Kaldi vector. "
         "Give an archive of vectors, or of uncompressed matrices with one row."
     )
 

@@ -16,6 +16,7 @@ BINARY_ARRAYS = {
 }
 TEXT_ARRAY = re.compile(rb"\s*\[([^\[\]]*)(\]?)")
 NOUNS = {1: "vector", 2: "matrix"}
+MAX_BYTES = 1 << 30
 ROUNDING = 1e-6  # Kaldi's adaptation can leave a variance just below zero
 
 
@@ -53,11 +54,14 @@ class _Reader:
     """Takes the parts of a file in turn. Arrays come as float64."""
 
     def __init__(self, path: Path, noun: str) -> None:
-        with opened(path) as file:
-            self._data = file.read()
         self._path, self._noun = path, noun
-        self._binary = self._data.startswith(BINARY_MARK)
-        self._data = self._data if self._binary else read_text(path).encode()
+        with opened(path) as file:
+            self._binary = file.read(len(BINARY_MARK)) == BINARY_MARK
+            file.seek(MAX_BYTES)  # which unzips without keeping anything
+            if file.read(1):
+                raise self.fault(f"it is past the limit of {MAX_BYTES:,} bytes. Name the file of that one object")
+            file.seek(0)
+            self._data = file.read() if self._binary else read_text(path).encode()
         self._at = len(BINARY_MARK) if self._binary else 0
 
     def fault(self, reason: str) -> InputError:

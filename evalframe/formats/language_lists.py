@@ -9,6 +9,7 @@ from pathlib import Path
 
 from evalframe.errors import InputError, suggestion
 from evalframe.formats.declarations import LANGUAGE_LISTS, SPELLINGS
+from evalframe.formats.files import HEAD_BYTES
 from evalframe.formats.ids import SIDE, SPEAKER, UTT
 from evalframe.formats.recognition import ROW, ROWS_WEIGHED, Columns, given_names, spellings_with
 from evalframe.formats.tables import (
@@ -149,7 +150,7 @@ def is_language_key(path: Path, lines: Sequence[str], columns: Columns | None, e
 
 
 def _rows(lines: Sequence[str]) -> list[str]:
-    return list(islice(filter(ROW.match, lines), ROWS_WEIGHED))
+    return [row[:HEAD_BYTES] for row in islice(filter(ROW.match, lines), ROWS_WEIGHED)]
 
 
 def _most(rows: Sequence[str], holds: Callable[[str], object]) -> bool:
@@ -222,9 +223,10 @@ def _lre_key(rows: Sequence[str], format: str | None) -> ListForm | None:
     separator = _separator(rows, headed=False)
     split = [_cells(row, separator) for row in rows]
     has_own_ids = 2 * len({cells[0] for cells in split}) > len(split)
+    width = _width(rows, separator)
     for name, key in LRE_KEYS.items():
         fitting = list(filter(key.fits, split))
-        is_wide_enough = _width(rows, separator) >= len(key.columns.split()) or separator != " "
+        is_wide_enough = width >= len(key.columns.split()) or separator != " "
         if format == name or (not format and has_own_ids and is_wide_enough and 2 * len(fitting) > len(split)):
             return ListForm(name, Dialect(separator, key.names(fitting or split)))
     return None

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import polars as pl
 
 from evalframe.errors import InputError
-from evalframe.formats.files import Content, member, read_head, read_text
+from evalframe.formats.files import Content, WideRow, member, read_head, read_text
 from evalframe.formats.ids import (
     MODEL,
     SIDE,
@@ -147,7 +147,10 @@ class Meta:
 
 def is_table(path: Path) -> bool:
     """Whether a list is a table whose header names its ids."""
-    return path.is_file() and bool((dialect := _header(path)) and {"id", "model"} & {*dialect.names})
+    try:
+        return path.is_file() and bool((dialect := _header(path)) and {"id", "model"} & {*dialect.names})
+    except WideRow:  # a spk2utt
+        return False
 
 
 def _once(read: Callable[[Path], Value], path: Path) -> Value:

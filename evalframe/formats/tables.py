@@ -2,8 +2,9 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -11,7 +12,8 @@ from typing import Self
 import polars as pl
 
 from evalframe.errors import EXAMPLES_SHOWN, InputError, Problems, counted, some
-from evalframe.formats.files import read_text
+from evalframe.formats.files import HEAD_BYTES, read_text
+from evalframe.formats.limits import not_text
 
 SEPARATORS = ("\t", ";", "|", ",", " ")  # a comma may also be a decimal mark, and a space part of a name
 PADDING = ' \t\xa0"'  # quotes too: after ", " polars takes them for text
@@ -193,7 +195,7 @@ def split_lines(path: Path, data: bytes) -> pl.DataFrame:
     try:
         text = pl.Series("text", [data]).cast(pl.String)
     except pl.exceptions.PolarsError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        raise not_text(path) from error
     return text.str.split("\n").explode().to_frame().with_row_index(LINE, 1)
 
 
@@ -220,7 +222,7 @@ def find_header(path: Path, lines: Sequence[str], known: Spellings, required: Se
 
 def checked_header(path: Path, lines: Sequence[str], dialect: Dialect) -> Dialect:
     named = [name for name in dialect.names if name]
-    if repeated := [name for name in named if named.count(name) > 1]:
+    if repeated := [name for name, count in Counter(named).items() if count > 1]:
         raise InputError(f"{path}, line {dialect.skipped}: the column '{repeated[0]}' stands twice.")
     for number, line in enumerate(lines[: dialect.skipped - 1], 1):
         if not line.startswith("#") and sum(map(bool, cells_of(line, dialect.separator))) == len(named):
@@ -231,11 +233,14 @@ def checked_header(path: Path, lines: Sequence[str], dialect: Dialect) -> Dialec
     return dialect
 
 
-def cells_of(line: str, separator: str) -> list[str]:
+def cells_of(line: str, separator: str, longest: int = HEAD_BYTES) -> list[str]:
+    """Of a line's start, which is enough to tell a format by."""
+    line, cells = line[:longest], []
     if separator == " ":
         cells = line.lstrip("# ").split()
-    else:
-        cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator)) if separator in line else []
+    elif separator in line:
+        with suppress(csv.Error):  # a cell of over 128 kB: the line has another separator
+            cells = next(csv.reader([line], delimiter=separator))
     return [cell.strip(PADDING + "#") for cell in cells]
 
 

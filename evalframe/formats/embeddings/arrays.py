@@ -20,7 +20,8 @@ from evalframe.errors import InputError
 from evalframe.formats.binary_trials import opened_hdf5
 from evalframe.formats.embeddings.pairing import Array
 from evalframe.formats.embeddings.storage import Chunked, Packed, Storage
-from evalframe.formats.files import opened
+from evalframe.formats.files import HEAD_BYTES, opened
+from evalframe.formats.limits import UNPACK, check_held
 
 NPY_MAGIC = b"\x93NUMPY"
 ZIP_ENTRY = struct.Struct("<26xHH")  # ends with the lengths of the name and the extras, which precede the data
@@ -35,7 +36,10 @@ def npy_array(path: Path) -> Array:
     with opened(path) as file:
         if isinstance(file, io.BufferedReader):
             return _npy(Packed(path, None), file, os.fstat(file.fileno()).st_size)
-        data = file.read()
+        shape, _, dtype = _read_header(path, "", file)
+        check_held(path, size := file.tell() + abs(math.prod(shape)) * dtype.itemsize, UNPACK)
+        file.seek(0)
+        data = file.read(size + 1)
     return _npy(Packed(path, None, unpacked=data), io.BytesIO(data), len(data))
 
 
@@ -44,6 +48,8 @@ def npz_arrays(path: Path) -> Iterator[list[Array]]:
     arrays = []
     try:
         with path.open("rb") as file, zipfile.ZipFile(file) as archive:
+            packed = (one for one in archive.infolist() if one.compress_type != zipfile.ZIP_STORED)
+            check_held(path, sum(one.file_size for one in packed), UNPACK)
             for member in archive.infolist():
                 if member.filename.endswith(".pkl"):
                     raise InputError(f"{path} holds a pickle, {NO_PICKLES}")
@@ -61,17 +67,22 @@ def npz_arrays(path: Path) -> Iterator[list[Array]]:
     yield arrays
 
 
-def _npy(within: Packed, file: IO[bytes], end: int) -> Array:
-    """The array at the file's position, in the bytes that `within` stands for."""
-    path, name, unpacked = within.path, within.name, within.unpacked
+def _read_header(path: Path, name: str, file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     try:
         version = np.lib.format.read_magic(file)
         length = file.read(2 if version == (1, 0) else 4)
-        shape, by_column, dtype = _npy_header(length, file.read(min(int.from_bytes(length, "little"), end)))
+        shape, by_column, dtype = _npy_header(length, file.read(min(int.from_bytes(length, "little"), HEAD_BYTES)))
     except (ValueError, SyntaxError, TokenError) as error:
         raise InputError(f"{path} is cut short, or no NumPy array ({error}). Copy or write it again.") from error
     if dtype.hasobject:
         raise InputError(f"{path}: {name or 'it'} is an array of objects, a pickle, {NO_PICKLES}")
+    return shape, by_column, dtype
+
+
+def _npy(within: Packed, file: IO[bytes], end: int) -> Array:
+    """The array at the file's position, in the bytes that `within` stands for."""
+    path, name, unpacked = within.path, within.name, within.unpacked
+    shape, by_column, dtype = _read_header(path, name, file)
     start, count = file.tell(), math.prod(shape)
     if start + count * dtype.itemsize > end:
         raise InputError(f"{path} is cut short. Copy or write it again.")
@@ -84,10 +95,11 @@ def _npy(within: Packed, file: IO[bytes], end: int) -> Array:
 
     def place() -> tuple[Storage, int]:
         if by_column:
+            check_held(path, end - start, UNPACK)
             return Packed(path, dtype.str, name, values().tobytes()), 0
         return Packed(path, dtype.str, name if unpacked else "", unpacked), start
 
-    return Array(name, shape, dtype, values, place)
+    return Array(path, name, shape, dtype, values, place)
 
 
 @lru_cache(maxsize=64)  # a tree of files has the same header in each, and parsing it takes longer than reading one
@@ -127,7 +139,7 @@ def _hdf5_array(path: Path, file: Any, name: str, data: Any) -> Array:
             raise InputError(f"{path}: the numbers of {name} lie in other files. Copy them into one, or give those.")
         return Chunked(path, dtype.str, name, _opened_hdf5, (dataset.chunks or dataset.shape)[0]), 0
 
-    return Array(name, data.shape, dtype, lambda: file[name][...], place)
+    return Array(path, name, data.shape, dtype, lambda: file[name][...], place)
 
 
 def is_zarr(folder: Path) -> bool:
@@ -157,10 +169,18 @@ def _zarr_array(path: Path, name: str, array: Any) -> Array:
     if "pickle" in repr((array.filters, array.compressors)).lower():
         raise InputError(f"{path}: {name} is stored as a pickle, {NO_PICKLES}")
 
+    def check_chunks() -> None:
+        check_held(path, math.prod(array.chunks) * array.dtype.itemsize, f"Save {name or 'it'} in smaller chunks.")
+
+    def values() -> np.ndarray:
+        check_chunks()
+        return array[...]
+
     def place() -> tuple[Storage, int]:
+        check_chunks()
         if {"scale_factor", "add_offset"} & set(array.attrs):
             raise InputError(f"{path}: {name} is stored scaled. Save it without scale_factor and add_offset.")
         return Chunked(path, array.dtype.str, name, _opened_zarr, array.chunks[0]), 0
 
     axes = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS", ())
-    return Array(name, array.shape, array.dtype, lambda: array[...], place, axes)
+    return Array(path, name, array.shape, array.dtype, values, place, axes)

@@ -12,6 +12,7 @@ from evalframe.errors import InputError, counted, some, suggestion
 from evalframe.formats.embeddings.catalog import Catalog, Entry
 from evalframe.formats.embeddings.storage import Packed, Storage
 from evalframe.formats.ids import UTT
+from evalframe.formats.limits import check_dimension, check_ids
 from evalframe.formats.lists import read_utterances
 from evalframe.formats.tables import bare_name
 
@@ -28,6 +29,7 @@ def names_ids(name: str) -> bool:
 class Array:
     """One array of a file. `place` gives its storage and its start there; `axes` are named where the format can."""
 
+    path: Path
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -50,22 +52,24 @@ class Array:
         return self.dtype.kind in "USOT" and bool(self.shape) and math.prod(self.shape) == max(self.shape)
 
     def ids(self) -> pl.Series:
+        check_ids(self.path, math.prod(self.shape), self.dtype.itemsize)
         values = self.values().ravel().tolist()
         names = [one.decode(errors="replace") if isinstance(one, bytes) else str(one) for one in values]
         return pl.Series(names, dtype=pl.String).str.strip_chars()
 
     def entry(self, name: str) -> Entry:
-        storage, start = self.place()
-        return Entry(name, storage, start, self._step(storage), self.shape[-1])
+        return Entry(name, *self._located(), self.shape[-1])
 
     def catalog(self, ids: pl.Series, lists: Sequence[Path]) -> Catalog:
-        storage, start = self.place()
-        step = self._step(storage)
+        storage, start, step = self._located()
         rows = Catalog.of_columns(ids, storage, start + step * np.arange(len(ids)), step, self.shape[-1])
         return replace(rows, lists=lists)
 
-    def _step(self, storage: Storage) -> int:
-        return self.shape[-1] * self.dtype.itemsize if isinstance(storage, Packed) else 1
+    def _located(self) -> tuple[Storage, int, int]:
+        """Also the step from one vector to the next."""
+        check_dimension(self.path, self.shape[-1])
+        storage, start = self.place()
+        return storage, start, self.shape[-1] * self.dtype.itemsize if isinstance(storage, Packed) else 1
 
 
 @dataclass

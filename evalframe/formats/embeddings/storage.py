@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evalframe.errors import InputError
+from evalframe.formats import limits
 from evalframe.formats.embeddings.numerals import parse_rows
-from evalframe.formats.files import opened
+from evalframe.formats.files import HEAD_BYTES, opened, read_whole
 
 GAP_BYTES = 4096  # reading over so many costs less than another call
 RELEASE_BYTES = 64 << 20
@@ -130,6 +131,12 @@ class Scanned:
     def storage(self, dtype: str | None) -> Packed:
         return Packed(self._resolved, dtype, unpacked=self.data if isinstance(self.data, bytes) else None)
 
+    def find_in_line(self, mark: bytes, start: int) -> int:
+        """The position of a mark that a line must have, or -1 if the file ends first."""
+        if (found := self.data.find(mark, start, start + limits.MAX_LINE_BYTES + 1)) < 0:
+            limits.check_line(self.path, start, len(self.data) - start)
+        return found
+
     def reached(self, position: int) -> None:
         if position - self._released > RELEASE_BYTES and hasattr(self.data, "madvise"):
             self.data.madvise(mmap.MADV_DONTNEED)  # or the pages passed over count as this process's memory
@@ -137,13 +144,14 @@ class Scanned:
 
 
 @contextmanager
-def scanned(path: Path) -> Iterator[Scanned]:
+def scanned(path: Path, check_head: Callable[[Path, bytes], object]) -> Iterator[Scanned]:
+    """`check_head` refuses a file of another kind before all of it is unzipped."""
     with opened(path) as file:
-        if not file.read(1):
+        if not (head := file.read(HEAD_BYTES)):
             raise InputError(f"{path}: the file is empty.")
-        file.seek(0)
+        check_head(path, head)
         if isinstance(file, gzip.GzipFile):
-            yield Scanned(path, file.read())
+            yield Scanned(path, read_whole(path, file, head, limits.UNPACK))
         else:
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 yield Scanned(path, data)

@@ -12,11 +12,11 @@ import numpy as np
 import polars as pl
 
 from evalframe.errors import InputError, some
+from evalframe.formats import limits
 from evalframe.formats.embeddings.catalog import Catalog
 from evalframe.formats.embeddings.numerals import AROUND, blank_separated, count_cells
 from evalframe.formats.embeddings.pairing import Pairing, names_ids
 from evalframe.formats.embeddings.storage import Scanned, scanned
-from evalframe.formats.files import HEAD_BYTES
 from evalframe.formats.tables import HEADER_SEARCH_LINES, SEPARATORS, cells_of
 
 NUMERAL = rb"(?:[-+]|\xe2\x88\x92)?(?:(?:\d+[.,]?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf)"
@@ -26,13 +26,12 @@ FRACTION = re.compile(rb"(?<![\w.])\d*\.\d")
 ID = re.compile(
     rb' *(?:"([^"]*)"|([^\t;|,]*?))(?: *[\t;|,]| +(?=\[|[-+]?\d*\.\d|"?%b"?(?: |\r?$))|\s*$)' % NUMERAL, re.IGNORECASE
 )
+ID_SEARCH_BYTES = 8192
 FEWEST_TO_JUDGE = 5
 
 
 def index_text(path: Path, pairing: Pairing) -> Catalog:
-    with scanned(path) as scan:
-        if b"\0" in scan.data[:HEAD_BYTES]:
-            raise InputError(f"{path} is neither UTF-8 text nor a known format of vectors. Save it as one of them.")
+    with scanned(path, _check_head) as scan:
         head = list(islice(_lines(scan), HEADER_SEARCH_LINES))
         rows = [line for _, _, line in head if _is_row(line)]
         if not rows:
@@ -59,6 +58,11 @@ def index_text(path: Path, pairing: Pairing) -> Catalog:
         return replace(Catalog.of_columns(column, scan.storage(None), *np.array(places).T), lists=lists)
 
 
+def _check_head(path: Path, head: bytes) -> None:
+    if b"\0" in head:
+        raise InputError(f"{path} is neither UTF-8 text nor a known format of vectors. Save it as one of them.")
+
+
 def resembles_vectors(head: bytes) -> bool:
     """Whether a text starts with rows of fractions, unlike the lists and notes that lie beside vectors."""
     lines = head.splitlines()[:HEADER_SEARCH_LINES]
@@ -69,10 +73,12 @@ def _lines(scan: Scanned) -> Iterator[tuple[int, int, bytes]]:
     """The number, start and text of each line that is not empty."""
     data, number = scan.data, 0
     start = len(codecs.BOM_UTF8) if data[:3] == codecs.BOM_UTF8 else 0
-    newline = b"\n" if data.find(b"\n", 0) >= 0 else b"\r"
+    newline = b"\n" if data.find(b"\n", 0, limits.MAX_LINE_BYTES + 1) >= 0 else b"\r"
     while start < len(data):
-        end = found if (found := data.find(newline, start)) >= 0 else len(data)
+        end = found if (found := scan.find_in_line(newline, start)) >= 0 else len(data)
         line, number = data[start:end], number + 1
+        if len(line) > limits.MAX_DIMENSION:  # before anything makes an object of each cell
+            limits.check_dimension(scan.path, count_cells(line[_split(line)[1] :]))
         if line.strip(AROUND):
             yield number, start, line
         scan.reached(start := end + 1)
@@ -80,7 +86,7 @@ def _lines(scan: Scanned) -> Iterator[tuple[int, int, bytes]]:
 
 def _split(line: bytes) -> tuple[bytes, int]:
     """A line's first cell, and where the others start."""
-    match = ID.match(line)
+    match = ID.match(line, 0, ID_SEARCH_BYTES)
     assert match, "an id ends with its line at the latest"
     return match[1] or match[2] or b"", match.end()
 
@@ -104,7 +110,7 @@ def _is_row(line: bytes) -> bool:
 def _header(path: Path, number: int, line: bytes, dimension: int) -> list[str]:
     """The names of the columns, if the line has them. Those of a vector differ only in their digits."""
     text = line.decode().strip("\r")
-    names = cells_of(text.rstrip(",;|\t "), next((mark for mark in SEPARATORS if mark in text), " "))
+    names = cells_of(text.rstrip(",;|\t "), next((mark for mark in SEPARATORS if mark in text), " "), len(text))
     signs = (len(names) == dimension + 1, len(names) > 1 and names_ids(names[0]))
     if any(FRACTION.match(name.encode()) for name in names) or not (all(signs) if text.startswith("#") else any(signs)):
         return []
