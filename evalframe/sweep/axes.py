@@ -5,6 +5,7 @@ import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from evalframe.errors import InputError
 from evalframe.settings import Settings, validate
 
 MAX_POINTS = 10_000
+MAX_VALUES = 100_000  # of any list, such as a `choice`, of which few may become points
 SAMPLE = "sample"
 DIGITS = 4  # of a drawn number, so that it can be typed in again
 
@@ -29,7 +31,7 @@ class Axis:
 
 
 class Sampling(Settings):
-    samples: int | None = Field(None, ge=1, le=MAX_POINTS)
+    samples: int | None = Field(None, ge=1)
     seed: int = Field(0, ge=0)
 
 
@@ -51,12 +53,21 @@ class Distribution(Settings):
 
     def at(self, share: float) -> Any:
         """The quantile."""
-        if self.choice or self.integers:
-            values = self.choice or range(self.integers[0], self.integers[1] + 1)  # type: ignore[index]
-            return values[int(share * len(values))]
+        if self.choice:
+            return self.choice[int(share * len(self.choice))]
+        if self.integers:
+            return self.integers[0] + int(share * (self.integers[1] + 1 - self.integers[0]))
         low, high = self.uniform or self.log_uniform  # type: ignore[misc]
         value = low + share * (high - low) if self.uniform else math.exp(math.log(low) + share * math.log(high / low))
         return min(max(float(f"{value:.{DIGITS}g}"), low), high)
+
+
+def check_points(points: int) -> None:
+    if points > MAX_POINTS:
+        raise InputError(
+            f"The table [sweep] gives at least {points:,} points, and the limit is {MAX_POINTS:,} points. Link keys, "
+            "draw a smaller number of samples at random, or split it over runs that share a store."
+        )
 
 
 def flattened(table: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -72,6 +83,7 @@ def flattened(table: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 def read_axes(table: Mapping[str, Any]) -> list[Axis]:
     sampling = _valid(Sampling, {key: table[key] for key in Sampling.model_fields if key in table}, "sweep")
+    check_points(sampling.samples or 0)
     axes, drawn = [], []
     for name, given in table.items():
         if name in Sampling.model_fields:
@@ -106,10 +118,24 @@ def _valid(cls: Any, data: Any, where: str) -> Any:
 def _plain(given: Any, name: str) -> Any:
     """From Python, values may be arrays, ranges and paths."""
     try:
-        plain = to_jsonable_python(given, fallback=lambda value: np.asarray(value).tolist())
+        plain = to_jsonable_python(_listed(given, name), fallback=lambda value: np.asarray(value).tolist())
         return json.loads(json.dumps(plain, allow_nan=False))
     except ValueError:
         raise InputError(f"sweep.{name} takes finite numbers, text, lists and tables.") from None
+
+
+def _listed(value: Any, name: str) -> Any:
+    """A range or an iterator takes no memory until it is listed, and may be endless."""
+    if isinstance(value, Mapping):
+        return {key: _listed(one, name) for key, one in value.items()}
+    if not (isinstance(value, list | tuple | range | Iterator) or (isinstance(value, np.ndarray) and value.ndim)):
+        return value
+    if len(values := list(islice(value, MAX_VALUES + 1))) > MAX_VALUES:
+        raise InputError(
+            f"sweep.{name} has more than the limit of {MAX_VALUES:,} values. "
+            "Draw samples from a distribution, such as { integers = [1, 1000000] }."
+        )
+    return [_listed(one, name) for one in values]
 
 
 def _axis(keys: Sequence[str], values: Sequence[Any]) -> Axis:

@@ -1,8 +1,9 @@
 """A swept system's or fusion's settings at each of its points."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,13 @@ from evalframe.errors import InputError, suggestion
 from evalframe.experiment import Experiment, Lists, Members, System
 from evalframe.overrides import MEMBERS, KeyPath, changed, path_of, sets_within, spelled_out
 from evalframe.settings import validate
-from evalframe.sweep.axes import MAX_POINTS, SAMPLE, Axis, as_text
+from evalframe.sweep.axes import SAMPLE, Axis, as_text, check_points
 from evalframe.sweep.points import MEMBER_FAULT, Point, Sweep
 
+Member = tuple[str, str]  # systems or fusions, and a name
 Places = dict[str, int]
+Joined = tuple[Places, dict[str, "Variant"]]  # a point of a fusion, and those of its members there
+Index = dict[tuple[str, ...], dict[tuple[int, ...], list[int]]]
 
 
 @dataclass(frozen=True)
@@ -39,11 +43,24 @@ class Expansion:
         self._paths = {key: self._paths[key] for axis in self._axes.values() for key in axis.keys}
         self._refuse_false_labels()
         self._reach: dict[str, set[str]] = {}  # the keys that change each system and fusion
-        self.variants: dict[tuple[str, str], list[Variant]] = {}
-        for kind in MEMBERS:
-            for name, table in own.items() if isinstance(own := tables.get(kind), Mapping) else ():
-                if variants := list(self._variants(kind, name, table)):
-                    self.variants[kind, name] = variants
+        self.variants: dict[Member, list[Variant]] = {}
+        self._indexes: dict[tuple[Member, frozenset[str]], Index] = {}
+        self._labelling: dict[tuple[str, tuple[int, ...]], tuple[int, ...]] = {}
+        members = [
+            (kind, name, table)
+            for kind in MEMBERS
+            if isinstance(tables.get(kind), Mapping)
+            for name, table in tables[kind].items()
+        ]
+        check_points(self._foreseen_points(members))
+        points = 0
+        for kind, name, table in members:
+            variants = []
+            for variant in self._variants(kind, name, table):
+                check_points(points := points + 1)
+                variants.append(variant)
+            if variants:
+                self.variants[kind, name] = variants
         for key in set(self._paths).difference(*self._reach.values()):
             raise InputError(f"sweep.{key} changes no system: each is a score file, or has a list of its own.")
 
@@ -94,7 +111,23 @@ class Expansion:
                 if any(sets_within(swept[at][1], value, path) for value in values):
                     raise InputError(f"{other} sets what the swept values of {key} do, so it is set twice. Keep one.")
 
-    def _variants(self, kind: str, name: str, table: Any) -> Iterator[Variant]:
+    def _foreseen_points(self, members: Sequence[tuple[str, str, Any]]) -> int:
+        """All but those that a fusion gets from members that are themselves a swept value."""
+        keys: dict[str, set[str]] = {}
+        for kind, name, table in members:
+            reach = self._reach_of(kind, name, table)
+            keys[name] = set(reach)
+            with suppress(InputError):  # it is reported where the table is used
+                if not any(path[:1] in ((), ("systems",)) for path in reach.values()):
+                    listed = _fused(kind, member_table(kind, name, table, within(self._overrides, kind, name)))
+                    keys[name].update(*(keys.get(member, ()) for member in listed))
+        return sum(prod(len(axis.rows) for axis in self._axes_with(own)) for own in keys.values() if own)
+
+    def _axes_with(self, keys: Collection[str]) -> list[Axis]:
+        return [axis for axis in self._axes.values() if any(key in keys for key in axis.keys)]
+
+    def _reach_of(self, kind: str, name: str, table: Any) -> dict[str, KeyPath]:
+        """The keys that change a system's or a fusion's own table, and where."""
         fixed = within(self._overrides, kind, name)
         swept = {path[2:] for path in self._paths.values() if path[:2] == (kind, name)}
         has = {*(table if isinstance(table, Mapping) else ()), *(path[0] for path in (*fixed, *swept) if path)}
@@ -103,8 +136,12 @@ class Expansion:
             own_lists = {"scores", path[1], *["cohort"] * path[1].endswith("cohort")}
             if path[:2] == (kind, name) or (path[0] == "protocol" and kind == "systems" and not has & own_lists):
                 reach[key] = path[2:] if path[0] == kind else path[1:]
+        return reach
+
+    def _variants(self, kind: str, name: str, table: Any) -> Iterator[Variant]:
+        fixed, reach = within(self._overrides, kind, name), self._reach_of(kind, name, table)
         self._reach[name] = set(reach)
-        for places in self._crossed([axis.name for axis in self._axes.values() if reach.keys() & axis.keys]):
+        for places in _crossed(self._axes_with(reach)):
             values = self._values(places)
             changes = fixed | {path: values[key] for key, path in reach.items()}
             try:
@@ -117,19 +154,18 @@ class Expansion:
 
     def _completed(self, kind: str, name: str, table: Any, places: Places) -> Iterator[Variant]:
         """A fusion also has a point for each of its members' points."""
-        listed = table.get("systems") if kind == "fusions" and isinstance(table, Mapping) else None
-        listed = listed if isinstance(listed, list | tuple) else ()
-        members = {member: own for (_, member), own in self.variants.items() if member in listed}
+        listed = _fused(kind, table)
+        members = [member for member in self.variants if member[1] in listed]
         if not (places or members):
             return
         try:
             settings, fault = getattr(validate(Members, {kind: {name: table}}, self._file), kind)[name], None
         except InputError as error:
             settings, fault = None, InputError(*(one.removeprefix(f"{self._file}: ") for one in error.problems))
-        joined: list[tuple[Places, dict[str, Variant]]] = [(places, {})]
-        for member, variants in members.items():
-            joined = list(_joined(joined, member, variants))
-            self._reach[name] |= self._reach[member]
+        joined: list[Joined] = [(places, {})]
+        for member in members:
+            joined = list(self._joined(joined, member))
+            self._reach[name] |= self._reach[member[1]]
         for whole, chosen in joined:
             point = self._point(name, whole)
             if any(one.fault for one in chosen.values()):
@@ -140,10 +176,16 @@ class Expansion:
             else:
                 yield Variant(point, table, settings, fault)
 
-    def _crossed(self, names: Sequence[str]) -> Iterator[Places]:
-        sizes = [len(self._axes[name].rows) for name in names]
-        _refuse_many(prod(sizes) + sum(map(len, self.variants.values())))
-        return (dict(zip(names, own, strict=True)) for own in product(*map(range, sizes)))
+    def _joined(self, joined: Sequence[Joined], member: Member) -> Iterator[Joined]:
+        """Each with every point of a member that agrees with it on the axes that they share."""
+        count, variants = 0, self.variants[member]
+        for places, chosen in joined:
+            if (key := (member, frozenset(places))) not in self._indexes:
+                self._indexes[key] = _index(variants, places)
+            agreeing = (rows.get(tuple(places[axis] for axis in axes), ()) for axes, rows in self._indexes[key].items())
+            for variant in (variants[at] for at in sorted(chain.from_iterable(agreeing))):
+                check_points(count := count + 1)
+                yield {**places, **variant.point.places}, chosen | {member[1]: variant}
 
     def _values(self, places: Places) -> dict[str, Any]:
         rows = ((self._axes[name].keys, self._axes[name].rows[at]) for name, at in places.items())
@@ -152,17 +194,22 @@ class Expansion:
     def _point(self, name: str, places: Places) -> Point:
         places, values = {axis: places[axis] for axis in self._axes if axis in places}, {}
         for axis, at in ((self._axes[axis], at) for axis, at in places.items()):
-            own = [column for column, key in enumerate(axis.keys) if key in self._reach[name]]
+            own = tuple(column for column, key in enumerate(axis.keys) if key in self._reach[name])
             if axis.name == SAMPLE:
                 values[SAMPLE] = at
-            elif len(own) < len(axis.keys) and len({as_text([row[at] for at in own]) for row in axis.rows}) < len(
-                axis.rows
-            ):
-                own = list(range(len(axis.keys)))  # its own keys would give two points one label
+            else:
+                own = self._label_columns(axis, own)
             for path, value in ((self._paths[axis.keys[column]], axis.rows[at][column]) for column in own):
                 is_own = path[0] in MEMBERS and path[1] == name and len(path) > 2
                 values[".".join(path[2 if is_own else path[0] in MEMBERS :])] = value
         return Point(name, places, values)
+
+    def _label_columns(self, axis: Axis, own: tuple[int, ...]) -> tuple[int, ...]:
+        """A system's own keys of an axis, or all of them if those would give two points one label."""
+        if (axis.name, own) not in self._labelling:
+            is_distinct = len({as_text([row[at] for at in own]) for row in axis.rows}) == len(axis.rows)
+            self._labelling[axis.name, own] = own if is_distinct else tuple(range(len(axis.keys)))
+        return self._labelling[axis.name, own]
 
     def applied_to(self, experiment: Experiment) -> Experiment:
         """The experiment with each swept system's and fusion's valid points in its place."""
@@ -176,7 +223,6 @@ class Expansion:
                 if any(getattr(one.settings, "system_by", None) for one in variants):
                     raise InputError(f"'{name}' stands for several systems, and cannot be swept.")
                 own |= {one.point.label: one.settings for one in variants if not one.fault} or {name: settings}
-        _refuse_many(len(every))
         faults = {one.point.label: " ".join(one.fault.problems) for one in every if one.fault}
         sweep = Sweep(list(self._axes.values()), {one.point.label: one.point for one in every}, faults)
         try:
@@ -193,20 +239,21 @@ def member_table(kind: str, name: str, table: Any, changes: Mapping[KeyPath, Any
     return changed(table, changes, name, System.with_default_stages if kind == "systems" else lambda same: same)
 
 
-def _joined(
-    joined: Sequence[tuple[Places, dict[str, Variant]]], member: str, variants: Sequence[Variant]
-) -> Iterator[tuple[Places, dict[str, Variant]]]:
-    """Each with every point of a member that agrees with it on the axes that they share."""
-    count = 0
-    for (places, chosen), variant in product(joined, variants):
-        if all(places.get(axis, at) == at for axis, at in variant.point.places.items()):
-            _refuse_many(count := count + 1)
-            yield {**places, **variant.point.places}, chosen | {member: variant}
+def _fused(kind: str, table: Any) -> list[str]:
+    """The members that a fusion's table names. It is not yet validated."""
+    listed = table.get("systems") if kind == "fusions" and isinstance(table, Mapping) else None
+    return [one for one in listed if isinstance(one, str)] if isinstance(listed, list | tuple) else []
 
 
-def _refuse_many(points: int) -> None:
-    if points > MAX_POINTS:
-        raise InputError(
-            f"The sweep has more than {MAX_POINTS:,} points, which is the limit. Link keys, draw samples at random, "
-            "or split it over runs that share a store."
-        )
+def _crossed(axes: Sequence[Axis]) -> Iterator[Places]:
+    names = [axis.name for axis in axes]
+    return (dict(zip(names, own, strict=True)) for own in product(*(range(len(axis.rows)) for axis in axes)))
+
+
+def _index(variants: Sequence[Variant], axes: Collection[str]) -> Index:
+    """The variants' numbers, by those of the axes that they have, and then by their places on them."""
+    index: Index = {}
+    for number, variant in enumerate(variants):
+        shared = {axis: at for axis, at in variant.point.places.items() if axis in axes}
+        index.setdefault(tuple(shared), {}).setdefault(tuple(shared.values()), []).append(number)
+    return index

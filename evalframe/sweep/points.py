@@ -87,6 +87,7 @@ class Failures:
     def __init__(self, sweep: Sweep | None = None) -> None:
         self._sweep, self._lock = sweep or Sweep(), Lock()
         self._reasons = dict(self._sweep.faults)
+        self._alive = {name: set(labels).difference(self._reasons) for name, labels in self._sweep.labels.items()}
 
     def __contains__(self, label: str) -> bool:
         return label in self._reasons
@@ -97,7 +98,8 @@ class Failures:
         problems = error.problems if isinstance(error, InputError) else [f"{type(error).__name__}: {error}"]
         with self._lock:
             self._reasons.setdefault(label, " ".join(one.removeprefix(f"System {label}: ") for one in problems))
-            if all(one in self._reasons for one in self._sweep.labels[self._sweep.name_of(label)]):
+            (alive := self._alive[self._sweep.name_of(label)]).discard(label)
+            if not alive:
                 raise error
 
     @contextmanager
