@@ -7,6 +7,7 @@ import pytest
 
 import evalframe
 from evalframe import InputError
+from evalframe.subsets import Subset
 from tests.protocols import write_table
 
 
@@ -89,3 +90,10 @@ def test_subsets_share_the_features_of_the_whole_list(audio_experiment):
 def test_a_faulty_subset_is_refused(protocol, subset, message):
     with pytest.raises(InputError, match=message):
         protocol.run({"svm": {"subset": subset}})
+
+
+def test_a_subset_is_drawn_once_for_all_points_and_for_the_check(protocol, monkeypatch):
+    drawn, draw = [], Subset.of
+    monkeypatch.setattr(Subset, "of", lambda self, *given: drawn.append(self) or draw(self, *given))
+    run = protocol.run({"svm": {"subset": {"background": {"utterances": 20}}}}, sweep={"svm.model.C": [1, 2]})
+    assert len(drawn) == 1 and len(ids(run, "svm")) == 20

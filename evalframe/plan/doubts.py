@@ -8,7 +8,8 @@ import polars as pl
 
 from evalframe.errors import counted, some
 from evalframe.plan.full import FullSet
-from evalframe.plan.jobs import Group, Job, Plan, training_lists
+from evalframe.plan.jobs import Group, Job, Plan
+from evalframe.plan.roles import training_lists
 from evalframe.plan.sources import AudioSource
 from evalframe.stage import CLASS
 

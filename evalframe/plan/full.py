@@ -14,8 +14,8 @@ from evalframe.formats.ids import refuse_collisions
 from evalframe.formats.meta import is_table
 from evalframe.formats.tables import LINE, BadRows
 from evalframe.formats.trials import TrialFile
-from evalframe.plan.jobs import TrialSet
 from evalframe.plan.keys import JOINER, MAX_CELLS
+from evalframe.plan.trial_set import TrialSet
 
 SIDES = ("model", "test")
 MAX_TARGETS = 50_000_000

@@ -1,157 +1,22 @@
 """What a run has to do: groups of trial sets, and each system's lists for each group."""
 
-import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import polars as pl
 
-from evalframe.errors import InputError, counted, some
+from evalframe.errors import InputError, some
 from evalframe.experiment import Experiment, Protocol, System
-from evalframe.formats.files import suffix_of
-from evalframe.formats.languages import MAX_LANGUAGES
-from evalframe.formats.trials import TrialFile
-from evalframe.plan.conditions import Breakdown
-from evalframe.plan.keys import Key, Selection
-from evalframe.scores.normalization import SNorm
-from evalframe.stage import Adaptable, Extractor, Trained
+from evalframe.plan.roles import training_lists
+from evalframe.plan.trial_set import TrialSet
+from evalframe.stage import Trained
+from evalframe.subsets import Subset
 from evalframe.sweep.points import Failures
 
 if TYPE_CHECKING:
     from evalframe.plan.sources import AudioSource, Source
-
-
-@dataclass(frozen=True)
-class Scored:
-    """A system whose scores are in a `file`, or else in the key. It stems from the experiment's system `entry`."""
-
-    entry: str
-    settings: Mapping[str, str]
-    file: Selection | None
-    likelihoods: bool = False
-
-
-class Listed(typing.Protocol):
-    """What is known of a set's trials once they are read. Ids are distinct, and in the order of the stored trials."""
-
-    @property
-    def sizes(self) -> tuple[int, int, int]:
-        """The trials, the targets among them, and the trials dropped as unusable."""
-
-    @property
-    def models(self) -> pl.Series: ...
-
-    @property
-    def tests(self) -> pl.Series: ...
-
-    @property
-    def test_speakers(self) -> pl.Series:
-        """Those that the list itself names."""
-
-    def tests_of(self, models: pl.Series) -> pl.Series:
-        """The tests that these models meet."""
-
-    def by_model(self, column: str) -> pl.DataFrame:
-        """Each `model` with each value, as `part`, that its trials have in a column."""
-
-    def among(self, pairs: pl.DataFrame) -> tuple[int, list[str]]:
-        """How many of these distinct pairs of `model` and `test` are trials, and the first few."""
-
-
-@dataclass(frozen=True)
-class TrialSet:
-    """Only a set on which systems are to be trained is `listed`.
-
-    `own_cell_columns` names the columns of its cells that come from the list itself.
-    """
-
-    name: str | None
-    protocol: Protocol
-    key: Key
-    breakdown: Breakdown
-    scored: Mapping[str, Scored]
-    listed: Listed | None = None
-    own_cell_columns: Mapping[str, str] = field(default_factory=dict)
-
-    @property
-    def title(self) -> str:
-        return f"Set {self.name}" if self.name else "The trial list"
-
-    @property
-    def mention(self) -> str:
-        return self.title[0].lower() + self.title[1:]
-
-    @property
-    def suffix(self) -> str:
-        return suffix_of(self.name)
-
-    @property
-    def labelled(self) -> bool:
-        return "label" in self.key.file
-
-    @property
-    def of_languages(self) -> bool:
-        return self.protocol.expects_languages
-
-    @property
-    def files(self) -> list[TrialFile]:
-        return [self.key.file, *(one.file.file for one in self.scored.values() if one.file)]
-
-    @property
-    def trials(self) -> Listed:
-        assert self.listed
-        return self.listed
-
-    def check_listed(self) -> None:
-        self.check_classes(*self.trials.sizes)
-        self.check_models(len(self.trials.models))
-
-    def check_models(self, models: int) -> None:
-        if self.of_languages and models > MAX_LANGUAGES:
-            raise InputError(f"{self.title} has {models:,} languages, and the limit is {MAX_LANGUAGES}.")
-
-    def systems_of(self, entry: str) -> list[str]:
-        """The systems that an entry of the experiment stands for."""
-        return [name for name, one in self.scored.items() if one.entry == entry] or [entry]
-
-    def check_classes(self, trials: int, targets: int, dropped: int) -> None:
-        after = f" once {counted(dropped, 'trial')} are dropped" if dropped else ""
-        if not trials:
-            raise InputError(f"{self.title} has no trials{after}. Do its ids match the audio's, vectors' or scores'?")
-        if self.labelled and targets in (0, trials):
-            raise InputError(
-                f"{self.title} has no {'non-target' if targets else 'target'} trials{after}, so it has no error "
-                f"rates. {self.key.file.path} was read as {self.key.file.description}."
-            )
-
-    def usable(self, models: pl.Series, unusable: pl.Series) -> Self:
-        """The set whose key takes only the trials of these models, less those of an unusable test."""
-        own_models, own_tests = self.trials.models, self.trials.tests
-        gone = {
-            "model": own_models.filter(~own_models.is_in(models.implode())),
-            "test": own_tests.filter(own_tests.is_in(unusable.implode())),
-        }
-        ids = {side: sorted({*self.key.unusable.get(side, ()), *own}) for side, own in gone.items()}
-        return replace(self, key=replace(self.key, unusable=ids)) if any(map(len, gone.values())) else self
-
-
-def training_lists(system: System) -> dict[str, tuple[Trained, Path | None]]:
-    """By the role of each list that a stage learns from: that stage, and the list if it names its own."""
-    lists: dict[str, tuple[Trained, Path | None]] = {}
-    for slot, stage in system.learners.items():
-        if any(one.learns for one in (stage.chain if isinstance(stage, Extractor) else [stage])):
-            lists[f"{slot}.train"] = stage, stage.train
-        if isinstance(stage, Adaptable) and stage.adapt:
-            lists[f"{slot}.adapt"] = stage.adapter, stage.adapt
-    return lists
-
-
-def is_grouped(role: str, system: System) -> bool:
-    """Whether a cohort's members are its models, and not its utterances."""
-    return role == "t_cohort" or (role == "z_cohort" and isinstance(system.norm, SNorm))
 
 
 def learnt_from(stage: Trained, table: pl.DataFrame) -> pl.DataFrame:
@@ -159,6 +24,19 @@ def learnt_from(stage: Trained, table: pl.DataFrame) -> pl.DataFrame:
     if not (chosen := [name.lower() for name in stage.chosen_classes]):
         return table
     return table.filter(pl.col(str(stage.class_column)).str.to_lowercase().is_in(chosen))
+
+
+class Draws:
+    """Each subset of a list is drawn once, though a sweep's points share it and a plan is checked before it runs."""
+
+    def __init__(self) -> None:
+        # The whole list is kept too, so that no other takes its id.
+        self._drawn: dict[tuple[Subset, int, bool], tuple[pl.DataFrame, pl.DataFrame]] = {}
+
+    def of(self, subset: Subset, table: pl.DataFrame, per_model: bool) -> pl.DataFrame:
+        if (key := (subset, id(table), per_model)) not in self._drawn:
+            self._drawn[key] = subset.of(table, per_model), table
+        return self._drawn[key][0]
 
 
 @dataclass(frozen=True)
@@ -195,7 +73,7 @@ class Job:
             return role
         return "background" if self.protocol.background and role != "enroll" else "enroll"
 
-    def with_subsets(self) -> Self:
+    def with_subsets(self, draws: Draws) -> Self:
         """A list's subset holds for every role that takes the list, and a stage's own is then drawn from that."""
         lists, learners = dict(self.lists), training_lists(self.system)
         for role in lists if self.system.subset else ():
@@ -205,7 +83,7 @@ class Job:
                 names += ["background"] * (not learners[role][1]) + [self.system.kind_at(slot)] * (purpose == "train")
             for name in (name for name in dict.fromkeys(names) if name in self.system.subset):
                 try:
-                    lists[role] = self.system.subset[name].of(lists[role], per_model=name == "enroll")
+                    lists[role] = draws.of(self.system.subset[name], lists[role], per_model=name == "enroll")
                 except InputError as error:
                     raise InputError(f"System {self.name}: subset.{name}: {error}") from error
         return replace(self, lists=lists)
@@ -281,10 +159,9 @@ class Group:
 
     def without(self, unusable: pl.Series) -> Self:
         """The group without these utterances, nor the trials that any system could then not score."""
-        usable = [
-            {role: table.filter(~pl.col("utt").is_in(unusable.implode())) for role, table in job.lists.items()}
-            for job in self.jobs
-        ]
+        tables = {id(table): table for job in self.jobs for table in job.lists.values()}  # points share most of them
+        kept = {key: table.filter(~pl.col("utt").is_in(unusable.implode())) for key, table in tables.items()}
+        usable = [{role: kept[id(table)] for role, table in job.lists.items()} for job in self.jobs]
         sets = self.sets
         for lists in usable:
             sets = [trial_set.usable(lists["enroll"]["model"], unusable) for trial_set in sets]
@@ -303,6 +180,7 @@ class Plan:
     warnings: list[str] = field(default_factory=list)
     unusable: Mapping[str, str] = field(default_factory=dict)
     failures: Failures = field(default_factory=Failures)
+    draws: Draws = field(default_factory=Draws)
 
     @property
     def sets(self) -> list[TrialSet]:
@@ -323,7 +201,7 @@ class Plan:
             jobs = []
             for job in group.jobs:
                 with self.failures.caught(job.name):
-                    jobs.append(job.with_subsets())
+                    jobs.append(job.with_subsets(self.draws))
             groups.append(replace(group, jobs=jobs))
         return replace(self, groups=groups)
 

@@ -83,7 +83,8 @@ def with_models(
     meta = list_meta(protocol)
     if experiment.trained:
         paths = [protocol.enroll] if protocol.enroll else [one.enroll for one in experiment.trained.values()]
-        models = sorted({name for path in paths for name in read_enrolment(path, meta)["language"].unique()})
+        enrolments = (read_enrolment(path, meta) for path in dict.fromkeys(paths))
+        models = sorted({name for one in enrolments for name in one["language"].unique()})
     else:
         models = [name for file in files for name in file.model_names()]
     if "label" not in key:

@@ -7,9 +7,10 @@ from evalframe.experiment import Experiment
 from evalframe.formats.languages import LanguageKey
 from evalframe.metrics.languages import LANGUAGE_FIGURES
 from evalframe.plan.full import FullSet
-from evalframe.plan.jobs import Group, Plan, TrialSet
+from evalframe.plan.jobs import Group, Plan
 from evalframe.plan.languages import key_warnings
 from evalframe.plan.sets import read_set
+from evalframe.plan.trial_set import TrialSet
 from evalframe.scores.fusion import Logistic
 from evalframe.sweep.points import Failures
 

@@ -19,15 +19,15 @@ from evalframe.metrics.figures import Wanted
 from evalframe.plan import languages
 from evalframe.plan.conditions import SOURCE, Breakdown, equalized_columns, named_conditions
 from evalframe.plan.full import AllPairs, FullSet
-from evalframe.plan.jobs import Scored, TrialSet
 from evalframe.plan.keys import Key, Selection, cell_name, split_column
+from evalframe.plan.trial_set import Scored, TrialSet
 
 MAX_SYSTEMS_IN_A_FILE = 200
 
 
 def read_set(experiment: Experiment, name: str | None, protocol: Protocol, problems: Problems) -> TrialSet:
     scored: dict[str, Scored] = {}
-    for system_name, system in experiment.score_files.items():
+    for system_name, system in (score_files := experiment.score_files).items():
         with problems.caught():
             scored |= dict(_systems_of(system_name, system, system.path_for(system_name, name), protocol))
     scored_in = {one.entry: one.file.file for one in scored.values() if one.file}
@@ -36,9 +36,7 @@ def read_set(experiment: Experiment, name: str | None, protocol: Protocol, probl
     split = [system for system in experiment.trained.values() if system.split]
     # A table's header is weak evidence: it decides how a key is read, and the key then decides the task.
     hints = {entry: file for entry, file in scored_in.items() if file.of_languages and protocol.task is None}
-    is_lre = any(
-        file.legacy or "lre" in (experiment.score_files[entry].format or "").lower() for entry, file in hints.items()
-    )
+    is_lre = any(file.legacy or "lre" in (score_files[entry].format or "").lower() for entry, file in hints.items())
     if protocol.expects_languages or is_lre:
         protocol = protocol.model_copy(update={"task": "language"})
     if protocol.task == "language" and (listed := languages.own_key(protocol)):
@@ -69,7 +67,7 @@ def read_set(experiment: Experiment, name: str | None, protocol: Protocol, probl
     elif isinstance(key.file, LanguageKey) and (files or experiment.trained):
         key = replace(key, file=languages.with_models(key.file, experiment, protocol, list(scored_in.values())))
     if protocol.task == "language":
-        problems.add(*_unsure_scores(experiment, scored_in))
+        problems.add(*_unsure_scores(score_files, scored_in))
     kind = FullSet if isinstance(key.file, AllPairs) else TrialSet
     key, breakdown = _complete(key, protocol, split)
     own_columns = {cell_name(one): column for one in key.cell_columns if (column := key.file.find(one))}
@@ -88,9 +86,9 @@ def _for_task(experiment: Experiment, protocol: Protocol, key: TrialFile, scores
     return protocol
 
 
-def _unsure_scores(experiment: Experiment, files: Mapping[str, TrialFile]) -> Iterator[str]:
+def _unsure_scores(systems: Mapping[str, ScoreFiles], files: Mapping[str, TrialFile]) -> Iterator[str]:
     for name, file in files.items():
-        if isinstance(file, ScoreMatrix) and file.doubt and experiment.score_files[name].likelihoods is None:
+        if isinstance(file, ScoreMatrix) and file.doubt and systems[name].likelihoods is None:
             yield (
                 f"{file.path}: a table of languages is taken to hold log-likelihoods, but {file.doubt}. Give --ratios "
                 "(likelihoods = false) to take its scores as they stand, or --likelihoods if they are such."

@@ -8,8 +8,8 @@ import polars as pl
 from evalframe.errors import InputError, counted, some, suggestion
 from evalframe.experiment import Protocol
 from evalframe.formats.meta import Meta
-from evalframe.plan.jobs import TrialSet
 from evalframe.plan.keys import as_part, split_column
+from evalframe.plan.trial_set import TrialSet
 
 
 def described(utts: pl.Series, column: str, path: Path | None, protocol: Protocol) -> pl.Series:

@@ -18,9 +18,11 @@ from evalframe.plan.checks import DROP_REMEDY, check_sizes, unusable_error
 from evalframe.plan.doubts import find_warnings
 from evalframe.plan.folds import deal_folds, in_folds
 from evalframe.plan.full import FullSet
-from evalframe.plan.jobs import Group, Job, Plan, TrialSet, is_grouped, training_lists
+from evalframe.plan.jobs import Group, Job, Plan
+from evalframe.plan.roles import further_columns, is_grouped, list_paths
 from evalframe.plan.sources import AudioSource, Source, TranscriptSource, VectorSource
 from evalframe.plan.splits import described, models_in_parts, utterances_in_parts
+from evalframe.plan.trial_set import TrialSet
 from evalframe.scores.normalization import TNorm
 from evalframe.stage import CLASS, Trained
 from evalframe.vectors.file import VectorFiles
@@ -112,7 +114,7 @@ class _Reader:
                 self._once(AudioSource, protocol.audio, self.problems, self._allow_commands) if protocol.audio else None
             )
         with self.problems.caught():
-            folds = deal_folds(protocol) if protocol.folds else None
+            folds = self._once_for(("folds", repr(protocol)), partial(deal_folds, protocol)) if protocol.folds else None
         protocol = protocol.overridden_by(system)
         sources = self._sources(name, system, protocol, manifest)
         for stage in (system.extractor, *system.transforms, system.model):
@@ -120,7 +122,7 @@ class _Reader:
                 with self.problems.caught(f"System {name}: "):
                     stage.start()  # reads any files of its own
 
-        paths, lists = _list_paths(system, protocol), {}
+        paths, lists = list_paths(system, protocol), {}
         where = tuple(one.name for one in sets), *sources.values()  # the points of a sweep mostly share these
         for role, path in paths.items():
             with self.problems.caught():
@@ -128,7 +130,7 @@ class _Reader:
                     setting = "cohort" if role.endswith("cohort") else "background"
                     hint = ' For languages, set task = "language".' * (setting == "background")
                     raise InputError(f"System {name} needs a {setting} list: set protocol.{setting}.{hint}")
-                needs = _further_columns(system, role, protocol), system.split, repr(system.norm)
+                needs = further_columns(system, role, protocol), system.split, repr(system.norm)
                 read = partial(self._list, role, path, system, protocol, sets, manifest, sources)
                 lists[role] = self._once_for((role, path, *needs, protocol.enroll, *where), read)
         for trial_set in sets:
@@ -174,7 +176,7 @@ class _Reader:
         manifest: AudioSource | None,
         sources: Mapping[str, Source],
     ) -> pl.DataFrame:
-        columns = _further_columns(system, role, protocol)
+        columns = further_columns(system, role, protocol)
         if protocol.expects_languages:
             table = self._of_languages(role, path, columns, protocol, sets)
         else:
@@ -249,25 +251,6 @@ def _models_of(sets: list[TrialSet]) -> pl.DataFrame:
     return (
         pl.concat([pl.Series("model", [], pl.String), *(one.trials.models for one in sets)]).unique().sort().to_frame()
     )
-
-
-def _list_paths(system: System, protocol: Protocol) -> dict[str, Path | None]:
-    """Languages need no list but their enrolment, which gives each the others as negatives and as a cohort."""
-    background = protocol.background or (protocol.enroll if protocol.expects_languages else None)
-    paths = {role: own or background for role, (_, own) in training_lists(system).items()}
-    paths |= {"background": background} if system.model.needs_background else {}
-    t_cohort = protocol.t_cohort or protocol.cohort
-    if system.norm and system.norm.per_test and (t_cohort or not protocol.expects_languages):
-        paths["t_cohort"] = t_cohort
-    if system.norm and system.norm.per_model:
-        paths["z_cohort"] = protocol.z_cohort or protocol.cohort
-    return paths | {"enroll": protocol.enroll}
-
-
-def _further_columns(system: System, role: str, protocol: Protocol) -> tuple[str, ...]:
-    learner = training_lists(system).get(role, [None])[0]
-    columns = [learner.class_column if learner else None, protocol.fold_by if protocol.folds else None]
-    return tuple(column for column in dict.fromkeys(columns) if column and column != CLASS)
 
 
 def _with_speakers(
