@@ -26,13 +26,18 @@ FOLDERS = r"^.*[/\\]"
 Matching = Literal["exact", "caseless", "loose"]
 
 
+def spelled_side() -> pl.Expr:
+    """The `side` column as an id has it."""
+    return pl.col("side").str.to_lowercase().replace({"1": "a", "2": "b"})
+
+
 def with_side(table: pl.DataFrame, name: str) -> pl.Expr:
     """The ids in column `name`, joined to the `side` column."""
     spelled = pl.col(name).str.replace(r":A$", ":a").str.replace(r":B$", ":b")
     if "side" not in table or table["side"].null_count() == len(table):
         needed = any(table[name].str.ends_with(side).any() for side in (":A", ":B"))
         return spelled if needed else pl.col(name)  # respelling copies every id
-    side = pl.col("side").str.to_lowercase().replace({"1": "a", "2": "b"})
+    side = spelled_side()
     bare = pl.col(name).str.strip_suffix(":" + side).str.strip_suffix(":" + side.str.to_uppercase())
     return pl.when(side.is_null()).then(spelled).otherwise(bare + ":" + side).alias(name)
 

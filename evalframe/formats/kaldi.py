@@ -12,11 +12,10 @@ import polars as pl
 
 from evalframe.errors import InputError, some
 from evalframe.formats.embeddings.catalog import Catalog, Entry
-from evalframe.formats.embeddings.numerals import count_cells
 from evalframe.formats.embeddings.storage import RELEASE_BYTES, Buffer, Scanned, scanned
-from evalframe.formats.files import HEAD_BYTES, read_text
+from evalframe.formats.files import HEAD_BYTES
 from evalframe.formats.limits import check_dimension
-from evalframe.formats.tables import LINE, split_lines
+from evalframe.formats.tables import LINE, read_lines
 
 PADDED_KEY = rb"(?:\xef\xbb\xbf)?\s*[^\s\0]{1,4096}[ \t]"
 KEY_PADDING = "\ufeff \t\r\n\f\v"
@@ -57,8 +56,7 @@ def _index_with_offsets(path: Path) -> tuple[Catalog, np.ndarray]:
                 offsets.append(run.table["start"].to_numpy() - len(header[0]))
             else:
                 start, numbers, position = _text_vector(scan, offset, key)
-                check_dimension(path, dimension := count_cells(numbers))
-                texts.append(Entry(key, as_text, start, len(numbers), dimension))
+                texts.append(Entry(key, as_text, start, len(numbers), scan.dimension_of(numbers)))
                 text_offsets.append(offset)
             scan.reached(position)
     catalog = Catalog.joined([*runs, Catalog.of_entries(texts)])
@@ -120,7 +118,7 @@ def _no_vector(path: Path, offset: int, key: str) -> InputError:
 
 
 def index_scp(path: Path) -> Catalog:
-    lines = split_lines(path, read_text(path).encode()).with_columns(pl.col("text").str.strip_chars())
+    lines = read_lines(path).with_columns(pl.col("text").str.strip_chars())
     pointers = lines.filter(pl.col("text") != "").select(LINE, pl.col("text").str.extract_groups(SCP_LINE)).unnest()
     if len(wrong := pointers.filter(pl.col("id").is_null())):
         raise InputError(f"{path}, line {wrong[LINE][0]}: expected 'id archive:offset'. Commands are never run.")

@@ -8,9 +8,9 @@ import polars as pl
 from evalframe.errors import InputError
 from evalframe.formats.audio import END_SLACK_SECONDS
 from evalframe.formats.commands import possible_files
-from evalframe.formats.files import first_member, member, read_text
+from evalframe.formats.files import first_member, member
 from evalframe.formats.kaldi import recipe_folder
-from evalframe.formats.tables import LINE, refuse_rows
+from evalframe.formats.tables import LINE, read_lines, refuse_rows
 
 ID_MAPS = ("utt2spk", "spk2gender", "utt2lang", "utt2dur")
 COLUMNS = {"spk": "speaker", "lang": "language", "dur": "duration"}
@@ -75,9 +75,8 @@ def _id_map(path: Path) -> pl.DataFrame:
 
 def read_columns(path: Path, *names: str) -> pl.DataFrame:
     """Text columns and line numbers of a file with no header, whose first field is each line's own id."""
-    lines = pl.DataFrame({"text": read_text(path).split("\n")}).with_row_index(LINE, 1)
     fields = pl.col("fields").list
-    lines = lines.with_columns(fields=pl.col("text").str.extract_all(r"\S+")).filter(fields.len() > 0)
+    lines = read_lines(path).with_columns(fields=pl.col("text").str.extract_all(r"\S+")).filter(fields.len() > 0)
     if lines.is_empty():
         raise InputError(f"{path} has no rows.")
     remedy = f"A line is '{' '.join(names)}'."

@@ -28,6 +28,13 @@ ALSO_CALLED |= dict.fromkeys(("class", "lang", "language_code"), "language")
 TITLE_REMEDY = "Start a title with #, and give a file with other columns a header."
 
 
+def check_languages(owner: str, count: int) -> None:
+    if count > MAX_LANGUAGES:
+        raise InputError(
+            f'{owner} has {count:,} languages, and the limit is {MAX_LANGUAGES}. For speakers, set task = "speaker".'
+        )
+
+
 def read_languages(path: Path, format: str | None = None, columns: Columns | None = None) -> pl.DataFrame:
     """Line numbers, utt, language and speaker, then any further columns. Language and speaker may be null."""
     return read_list(path, format, columns)[1]

@@ -191,6 +191,11 @@ def read_table(path: Path, layout: Layout) -> pl.DataFrame:
     return table
 
 
+def read_lines(path: Path) -> pl.DataFrame:
+    """Each line's number and `text`."""
+    return split_lines(path, read_text(path).encode())
+
+
 def split_lines(path: Path, data: bytes) -> pl.DataFrame:
     try:
         text = pl.Series("text", [data]).cast(pl.String)

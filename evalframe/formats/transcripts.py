@@ -6,9 +6,8 @@ from pathlib import Path
 import polars as pl
 
 from evalframe.errors import InputError, counted
-from evalframe.formats.files import read_text
-from evalframe.formats.ids import CHANNELS, with_side
-from evalframe.formats.tables import LINE, as_numbers, refuse_rows
+from evalframe.formats.ids import CHANNELS, spelled_side, with_side
+from evalframe.formats.tables import LINE, as_numbers, read_lines, refuse_rows
 
 COMMENT = r"^(;;|#)"
 CTM_LINE = "utt channel start duration token [confidence]"
@@ -34,7 +33,7 @@ def read_transcripts(paths: Sequence[Path], format: str | None) -> pl.DataFrame:
 
 def _strings(path: Path, format: str | None) -> pl.DataFrame:
     """`utt`, `side`, `text` and the first line of each string in a file."""
-    lines = pl.DataFrame({"text": read_text(path).split("\n")}).with_row_index(LINE, 1)
+    lines = read_lines(path)
     # Files that were joined with cat may have a byte order mark on any line.
     lines = lines.with_columns(pl.col("text").str.replace_all(r"[\s\ufeff]{2,}|[\s\ufeff--[ ]]", " ").str.strip_chars())
     lines = lines.filter(pl.col("text") != "", ~pl.col("text").str.contains(COMMENT))
@@ -63,8 +62,7 @@ def _from_ctm(path: Path, lines: pl.DataFrame) -> pl.DataFrame:
     remedy = f"A line of CTM is '{CTM_LINE}'. If the file is Kaldi text, set format = \"text\"."
     refuse_rows(path, table, pl.col("utt").is_null(), "a wrong number of fields", ["text"], remedy)
 
-    side = pl.col("side").str.to_lowercase().replace({"1": "a", "2": "b"})
-    table = table.with_columns(side, as_numbers(table["start"]), as_numbers(table["duration"]))
+    table = table.with_columns(spelled_side(), as_numbers(table["start"]), as_numbers(table["duration"]))
     sound = pl.all_horizontal(pl.col(name).is_finite() & (pl.col(name) >= 0) for name in ("start", "duration"))
     refuse_rows(path, table, ~sound.fill_null(False), "bad times", ["text"], f"Give seconds from 0. {remedy}")
 

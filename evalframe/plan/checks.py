@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from evalframe.errors import InputError, Problems, counted, some, suggestion
-from evalframe.formats.languages import MAX_LANGUAGES
+from evalframe.formats.languages import check_languages
 from evalframe.plan.full import FullSet
 from evalframe.plan.jobs import Job, Plan, describe_unusable, learnt_from
 from evalframe.plan.roles import is_grouped, training_lists
@@ -125,8 +125,7 @@ def _check_languages(job: Job, role: str) -> None:
     table, norm, enrolled = job.lists[role], job.system.norm, job.lists["enroll"]["model"].unique().sort()
     if role == "enroll":
         further = job.lists["t_cohort"]["model"].n_unique() if "t_cohort" in job.lists else 0
-        if max(len(enrolled), further) > MAX_LANGUAGES:
-            raise InputError(f"it has {max(len(enrolled), further):,} languages, and the limit is {MAX_LANGUAGES}.")
+        check_languages("it", max(len(enrolled), further))
         if job.system.model.gives_likelihoods and not norm and len(enrolled) < 2:
             raise InputError("its likelihoods become ratios among languages, and only one is enrolled.")
         if norm and norm.per_test and len(enrolled) + further < 3:

@@ -161,7 +161,10 @@ class Breakdown:
             keys, column = [cell_name(name) for name in crossed], ",".join(crossed)
             groups = cells.group_by(keys).agg("cell")
             if len(groups) > MAX_CONDITIONS:
-                raise InputError(f"'{column}' has {len(groups):,} values, and the limit is {MAX_CONDITIONS:,}.")
+                raise InputError(
+                    f"'{column}' has {len(groups):,} values, and the limit is {MAX_CONDITIONS:,}. "
+                    "For ranges of a number, name conditions."
+                )
             order = [one for key in keys for one in (pl.col(key).cast(pl.Float64, strict=False), pl.col(key))]
             for *values, chosen in groups.sort(order, nulls_last=True).iter_rows():
                 name = ", ".join(f"{one} = {value or '(none)'}" for one, value in zip(crossed, values, strict=True))

@@ -108,9 +108,8 @@ class FullSet(TrialSet):
             if len(mixed := models.filter(pl.col("speaker").list.len() > 1)):
                 raise InputError(f"{self.title}: these models have several speakers: {some(sorted(mixed['id']))}.")
             stated = pl.col("speaker").list.first().fill_null(describe(models["id"], "speaker", "model"))
-            if not (
-                self.protocol.enroll and is_table(self.protocol.enroll)
-            ):  # Kaldi's spk2utt names a model after its speaker
+            # Kaldi's spk2utt names a model after its speaker.
+            if not (self.protocol.enroll and is_table(self.protocol.enroll)):
                 stated = stated.fill_null(pl.col("id"))
             models = models.with_columns(stated)
         ids = {"model": models.sort("speaker", "id"), "test": tests.sort("speaker", "id")}
@@ -172,7 +171,8 @@ class FullSet(TrialSet):
         if len(models) * len(tests) > MAX_CLASS_PAIRS:
             raise InputError(
                 f"{self.title}: the columns that it selects or reports by tell {len(models):,} kinds of model and "
-                f'{len(tests):,} of test apart. With trials = "all" their product is limited to {MAX_CLASS_PAIRS:,}.'
+                f'{len(tests):,} of test apart. With trials = "all" their product is limited to {MAX_CLASS_PAIRS:,}. '
+                "Use columns with fewer values, or a trial list."
             )
         pairs = models.to_frame().join(tests.to_frame(), how="cross", maintain_order="left_right")
         try:
@@ -191,7 +191,8 @@ class FullSet(TrialSet):
             values = {"cell_values": joined.to_series().unique().sort(), "cell_columns": pl.Series(columns)}
             if len(values["cell_values"]) > MAX_CELLS:
                 raise InputError(
-                    f"{self.title} is past the limit of {MAX_CELLS:,} combinations of columns to report by."
+                    f"{self.title} is past the limit of {MAX_CELLS:,} combinations of columns to report by. "
+                    "Report by fewer."
                 )
             cells[table[LINE].to_numpy()] = joined.to_series().rank("dense").to_numpy() - 1
         return classes, cells.reshape(len(models), len(tests)), values

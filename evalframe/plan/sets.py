@@ -120,7 +120,10 @@ def _values(file: TrialFile, column: str) -> list[str]:
         refuse_rows(file.path, table, pl.col(column).is_null(), f"no {column}")
         values.update(table[column].cast(pl.String).unique().head(MAX_SYSTEMS_IN_A_FILE + 1))
         if len(values) > MAX_SYSTEMS_IN_A_FILE:
-            raise InputError(f"{file.path}: '{column}' names more systems than the limit of {MAX_SYSTEMS_IN_A_FILE}.")
+            raise InputError(
+                f"{file.path}: '{column}' names more systems than the limit of {MAX_SYSTEMS_IN_A_FILE}. "
+                "Name another column, or split the file."
+            )
     return sorted(values)
 
 

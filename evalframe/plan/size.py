@@ -23,9 +23,9 @@ def measure(plan: Plan) -> list[dict[str, Any]]:
 
 
 def _sizes(group: Group, job: Job) -> dict[str, Any]:
-    utts = pl.concat(group.utterance_lists(job)).unique().sort().to_list()
+    utts = pl.concat(group.utterance_lists(job)).unique()
     audio = job.manifest if job.manifest in job.sources.values() else None
-    seconds = [audio.found[utt][1].seconds for utt in utts] if audio else [0]
+    seconds = [audio.found[utt][1].seconds for utt in utts.sort().to_list()] if audio else [0]
     cohort_models = job.lists["t_cohort"]["model"].n_unique() if "t_cohort" in job.lists else 0
     models = job.lists["enroll"]["model"].n_unique()
     if job.of_languages and job.system.norm and job.system.norm.per_test:

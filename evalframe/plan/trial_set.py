@@ -11,7 +11,7 @@ import polars as pl
 from evalframe.errors import InputError, counted
 from evalframe.experiment import Protocol
 from evalframe.formats.files import suffix_of
-from evalframe.formats.languages import MAX_LANGUAGES
+from evalframe.formats.languages import check_languages
 from evalframe.formats.trials import TrialFile
 from evalframe.plan.conditions import Breakdown
 from evalframe.plan.keys import Key, Selection
@@ -103,8 +103,8 @@ class TrialSet:
         self.check_models(len(self.trials.models))
 
     def check_models(self, models: int) -> None:
-        if self.of_languages and models > MAX_LANGUAGES:
-            raise InputError(f"{self.title} has {models:,} languages, and the limit is {MAX_LANGUAGES}.")
+        if self.of_languages:
+            check_languages(self.title, models)
 
     def systems_of(self, entry: str) -> list[str]:
         """The systems that an entry of the experiment stands for."""

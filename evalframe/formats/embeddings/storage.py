@@ -14,7 +14,7 @@ import numpy as np
 
 from evalframe.errors import InputError
 from evalframe.formats import limits
-from evalframe.formats.embeddings.numerals import parse_rows
+from evalframe.formats.embeddings.numerals import count_cells, parse_rows
 from evalframe.formats.files import HEAD_BYTES, opened, read_whole
 
 GAP_BYTES = 4096  # reading over so many costs less than another call
@@ -136,6 +136,10 @@ class Scanned:
         if (found := self.data.find(mark, start, start + limits.MAX_LINE_BYTES + 1)) < 0:
             limits.check_line(self.path, start, len(self.data) - start)
         return found
+
+    def dimension_of(self, numbers: bytes) -> int:
+        limits.check_dimension(self.path, dimension := count_cells(numbers))
+        return dimension
 
     def reached(self, position: int) -> None:
         if position - self._released > RELEASE_BYTES and hasattr(self.data, "madvise"):

@@ -14,7 +14,7 @@ import polars as pl
 from evalframe.errors import InputError, some
 from evalframe.formats import limits
 from evalframe.formats.embeddings.catalog import Catalog
-from evalframe.formats.embeddings.numerals import AROUND, blank_separated, count_cells
+from evalframe.formats.embeddings.numerals import AROUND, blank_separated
 from evalframe.formats.embeddings.pairing import Pairing, names_ids
 from evalframe.formats.embeddings.storage import Scanned, scanned
 from evalframe.formats.tables import HEADER_SEARCH_LINES, SEPARATORS, cells_of
@@ -32,7 +32,10 @@ FEWEST_TO_JUDGE = 5
 
 def index_text(path: Path, pairing: Pairing) -> Catalog:
     with scanned(path, _check_head) as scan:
-        head = list(islice(_lines(scan), HEADER_SEARCH_LINES))
+        head = []
+        for number, start, line in islice(_lines(scan), HEADER_SEARCH_LINES):
+            scan.dimension_of(line[_split(line)[1] :])  # refuses too many cells before each becomes an object
+            head.append((number, start, line))
         rows = [line for _, _, line in head if _is_row(line)]
         if not rows:
             raise InputError(f"{path} holds no vectors: expected lines of 'id number number ...'.")
@@ -53,7 +56,7 @@ def index_text(path: Path, pairing: Pairing) -> Catalog:
             if has_ids and not name.strip():
                 raise InputError(f"{path}, line {number} has no id. Put the ids in the first column.")
             ids.append(name.decode().strip())
-            places.append((start + skip, len(line) - skip, count_cells(line[skip:])))
+            places.append((start + skip, len(line) - skip, scan.dimension_of(line[skip:])))
         column, lists = (pl.Series(ids, dtype=pl.String), []) if has_ids else pairing.listed_ids(path, len(ids))
         return replace(Catalog.of_columns(column, scan.storage(None), *np.array(places).T), lists=lists)
 
@@ -77,8 +80,6 @@ def _lines(scan: Scanned) -> Iterator[tuple[int, int, bytes]]:
     while start < len(data):
         end = found if (found := scan.find_in_line(newline, start)) >= 0 else len(data)
         line, number = data[start:end], number + 1
-        if len(line) > limits.MAX_DIMENSION:  # before anything makes an object of each cell
-            limits.check_dimension(scan.path, count_cells(line[_split(line)[1] :]))
         if line.strip(AROUND):
             yield number, start, line
         scan.reached(start := end + 1)
