@@ -110,7 +110,7 @@ def test_a_reduction_keeps_its_order_and_few_partial_results(tmp_path):
 
     with engine_on(tmp_path) as engine:
         parts = [partial(part, number) for number in range(101)]
-        joined = engine.reduce("joined", [], parts, lambda a, b: np.r_[a, b], lambda array: {"all": array})
+        joined = engine.reduce(Recipe("joined", []), parts, lambda a, b: np.r_[a, b], lambda array: {"all": array})
         assert joined.read("all").tolist() == list(range(101))
     assert max(most) < 20
 

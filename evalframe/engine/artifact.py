@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import wraps
 from threading import Condition
 from typing import Any, TypeVar, cast
 
@@ -167,6 +168,21 @@ def cached_per_process(cache: LRUCache, key: Callable[..., Any] = hashkey) -> Ca
     """Cache a loader until the run ends. Threads that want the same value wait for one of them to load it."""
     _caches.append((cache, condition := Condition()))
     return cast("Callable[[Function], Function]", cached(cache, key, condition=condition))
+
+
+def last_per_process(load: Function) -> Function:
+    """Cache one value, which goes before the next is loaded: each may take most of a worker's memory."""
+    cache: LRUCache = LRUCache(1)
+    _caches.append((cache, condition := Condition()))
+
+    @cached(cache, condition=condition)
+    @wraps(load)
+    def loaded(*arguments: Any) -> Any:
+        with condition:
+            cache.clear()
+        return load(*arguments)
+
+    return cast("Function", loaded)
 
 
 def forget_loaded() -> None:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from evalframe.engine.artifact import Artifact
+from evalframe.engine.artifact import Artifact, grouped
+from evalframe.engine.enrolment import pairs_of
 from evalframe.engine.join import TILE
 from evalframe.engine.scoring import Scorer
 from evalframe.engine.shapes import Engine, Recipe
@@ -28,9 +29,12 @@ def statistics_at(statistics: Artifact, rows: Any) -> Statistics:
 def model_statistics(
     engine: Engine, scorer: Scorer, names: pl.Series, highest: int | None = None, skipped: np.ndarray | None = None
 ) -> Artifact:
-    """Over the scorer's tests: the `highest` scores, or all but those of the `skipped` (model, test) pairs."""
+    """Over the scorer's tests: the `highest` scores, or all but the sorted `skipped` (model, test) pairs."""
     grid = Grid("model", len(names), min(TILE, len(names)))
-    blocks = [partial(_per_model, scorer, rows.start, names[rows], highest, skipped) for rows in grid.slices()]
+    blocks = []
+    for rows in grid.slices():
+        own = None if skipped is None else pairs_of(skipped, rows)
+        blocks.append(partial(_per_model, scorer, rows.start, names[rows], highest, own))
     return engine.map(Recipe("z-statistics", [scorer, highest, skipped], grid, blocks, {"model": names}, SIZES))[0]
 
 
@@ -41,11 +45,12 @@ def _per_model(
     if skipped is None:
         return _block(Moments.of_tiles((scorer.tile(model_start, at) for at in starts), highest), names, "models")
 
+    by_tile = {tile: skipped[here] for tile, here in grouped(skipped[:, 1] // TILE)}
+
     def of_tile(test_start: int) -> Moments:
-        scores = scorer.tile(model_start, test_start)
-        cells = skipped - (model_start, test_start)
+        scores, cells = scorer.tile(model_start, test_start), by_tile.get(test_start // TILE, skipped[:0])
         counted = np.ones(scores.shape, bool)
-        counted[tuple(cells[((cells >= 0) & (cells < TILE)).all(axis=1)].T)] = False
+        counted[cells[:, 0], cells[:, 1] - test_start] = False
         return Moments.of_rows(scores, counted)
 
     return _block(reduce(Moments.merge, map(of_tile, starts)), names, "models")

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 import scipy.linalg  # noqa: F401 (loads SciPy's BLAS before any task, so that the thread limit reaches it)
-from cachetools import LRUCache
 
-from evalframe.engine.artifact import Artifact, cached_per_process
+from evalframe.engine.artifact import Artifact, last_per_process
 from evalframe.engine.pools import BLOCK_BYTES, Selected
+from evalframe.engine.room import Need
 from evalframe.engine.shapes import Engine, Recipe, working_state
 from evalframe.engine.store import Block, Grid
 from evalframe.errors import InputError
@@ -51,16 +51,19 @@ def _no_background(model: Model) -> np.ndarray:
     raise InputError(f"The model '{model.kind}' uses the background's vectors, so it must set needs_background = True.")
 
 
+def _has_gram(model: Model, rows: int) -> bool:
+    return model.needs_gram and rows <= MAX_GRAM_ROWS
+
+
+def background_need(model: Model, rows: int, dimension: int) -> Need:
+    return Need.of_list("The background", rows, dimension, lambda n: 4 * n * (dimension + _has_gram(model, n) * n))
+
+
 def prepare_background(engine: Engine, model: Model, vectors: Artifact) -> StoredBackground:
-    with_gram = model.needs_gram and vectors.rows <= MAX_GRAM_ROWS
-    needed = vectors.rows * (vectors.row_bytes("vectors") + with_gram * 4 * vectors.rows)
-    if needed > 0.7 * engine.memory_for(needed):
-        raise InputError(
-            f"The background takes {needed / 1e9:.2f} GB, which must fit in 70% of a worker's "
-            f"{engine.scheduler.worker_memory / 1e9:.2f} GB. Give workers more memory, or shorten the list."
-        )
+    # The length that some transforms leave is only known now.
+    engine.require_memory(background_need(model, vectors.rows, vectors.row_bytes("vectors") // 4))
     centre = _distant_centre(engine, model, vectors) if model.needs_gram else None
-    if not with_gram:
+    if not _has_gram(model, vectors.rows):
         return StoredBackground(vectors, centre=centre)
     blocks = [partial(_gram_tile, vectors, centre, *tile) for tile in _gram_tiles(vectors.rows)]
     sizes = {"products": 4 * Grid.even("utt", vectors.rows, GRAM_TILE_ROWS).block_rows ** 2}
@@ -103,7 +106,7 @@ def _gram_tile(vectors: Artifact, centre: Artifact | None, rows: slice, columns:
     return Block(other={"products": whole[rows] @ whole[columns].T})
 
 
-@cached_per_process(LRUCache(1))
+@last_per_process
 def _whole_vectors(vectors: Artifact, centre: Artifact | None) -> np.ndarray:
     whole = vectors.read("vectors")
     if centre:
@@ -111,7 +114,7 @@ def _whole_vectors(vectors: Artifact, centre: Artifact | None) -> np.ndarray:
     return whole
 
 
-@cached_per_process(LRUCache(1))
+@last_per_process
 def _whole_gram(tiles: Artifact, size: int) -> np.ndarray:
     gram = np.empty((size, size), np.float32)
     for block, (rows, columns) in enumerate(_gram_tiles(size)):
@@ -128,6 +131,11 @@ def same_class(models: pl.DataFrame, others: pl.DataFrame) -> np.ndarray:
         numbered.select("number", on).unique().join(others, on=on).select("number", "row") for on in ("utt", CLASS)
     ]
     return pl.concat(pairs).unique().sort("number", "row").to_numpy(order="c").astype(np.int64)
+
+
+def pairs_of(pairs: np.ndarray, models: slice) -> np.ndarray:
+    """Those of sorted (model, row) pairs that belong to a block of models, which are then numbered from 0."""
+    return pairs[slice(*pairs[:, 0].searchsorted([models.start, models.stop]))] - (models.start, 0)
 
 
 def enroll(
@@ -155,10 +163,9 @@ def enroll(
     size = min(model.models_per_block, 1 << max(fitting, 1).bit_length() - 1)
     grid, starts, blocks = Grid("model", len(names), min(size, len(names))), np.r_[0, np.cumsum(counts)], []
     for some in grid.slices():
-        left_out = excluded[slice(*excluded[:, 0].searchsorted([some.start, some.stop]))] - (some.start, 0)
         own = rows[starts[some.start] : starts[some.stop]]
         shared = None if in_background is None else in_background[own]
-        members_of_block = names[some], own, counts[some], left_out, shared
+        members_of_block = names[some], own, counts[some], pairs_of(excluded, some), shared
         blocks.append(partial(_enroll_block, model, vectors, background, *members_of_block))
     inputs = [model, vectors, background, rows, counts, excluded, in_background]
     sizes = {"weights": vectors.row_bytes("vectors") if isinstance(vectors, Artifact) else TOKEN_MODEL_BYTES, "bias": 4}

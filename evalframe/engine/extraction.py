@@ -13,7 +13,7 @@ import polars as pl
 from evalframe.engine.artifact import Artifact, grouped
 from evalframe.engine.frames import frame_sizes, frames_block, stored_frames
 from evalframe.engine.pools import Pools, Selected, Stored, check_vectors, classes_of, shuffled_order, unusable_in
-from evalframe.engine.shapes import Engine, Recipe, working_state
+from evalframe.engine.shapes import UNKNOWN_FOOTPRINT, Engine, Recipe, working_state
 from evalframe.engine.store import Block, Grid
 from evalframe.engine.streams import in_parallel
 from evalframe.errors import InputError, UnusableUtterance
@@ -39,6 +39,10 @@ class Extracted:
     def unusable(self) -> dict[str, str]:
         return unusable_in(self.vectors.values())
 
+    @property
+    def dimension(self) -> int:
+        return next(iter(self.vectors.values())).row_bytes("vectors") // 4
+
 
 def extract(
     engine: Engine, pools: Pools, system: System, lists: Mapping[str, pl.DataFrame], needed: pl.Series, others_too: bool
@@ -47,12 +51,6 @@ def extract(
     extractor, features = system.extractor, system.features
     if isinstance(extractor, VectorFiles):
         return Extracted({}, pools.loaded["vectors"], None)
-    size = extractor.training_bytes(features.dimension) if extractor and features else 0
-    if extractor and size > (memory := engine.memory_for(size)):
-        raise InputError(
-            f"Training '{extractor.kind}' at this size takes {size / 1e9:.1f} GB, and a worker has "
-            f"{memory / 1e9:.1f} GB. Give workers more memory, or choose a smaller size."
-        )
     wanted = {}
     for pool, here in grouped((selected := pools.select({}, needed)).pool):
         wanted[pool] = np.full(len(pools.utts[pool]), others_too)
@@ -82,7 +80,7 @@ def _train(
     stored: Stored,
     training: pl.DataFrame | None,
     state: Artifact | None,
-    footprint: Footprint | None = None,
+    footprint: Footprint = UNKNOWN_FOOTPRINT,
 ) -> Artifact:
     if training is None or not stage.learns:
         return state or engine.given(stage)

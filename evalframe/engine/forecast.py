@@ -1,9 +1,10 @@
 """What a run would compute and reuse, and the room that it needs, found by going through it without the work."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from heapq import nlargest
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +20,15 @@ from evalframe.engine.measuring import measure
 from evalframe.engine.memory import Silence
 from evalframe.engine.outcomes import SetOutcome, SystemOutcome
 from evalframe.engine.pipeline import fuse_all, score_all
+from evalframe.engine.room import Need
 from evalframe.engine.scheduler import Scheduler
-from evalframe.engine.shapes import Engine, Facts, Fitted, Recipe
+from evalframe.engine.shapes import Engine, Facts, Recipe
 from evalframe.plan.jobs import Plan
 from evalframe.scores.fusion import Fusion
-from evalframe.stage import Arrays, Batch, Footprint
+from evalframe.stage import Arrays
 
 LIBRARY_BYTES = 250 << 20  # of a worker that has loaded nothing
-FILES_OF_A_BLOCK, FILES_OF_A_TABLE, FILES_OF_A_STATE = 2, 8, 9
-FIGURES_BYTES, FIGURES_FILES, BYTES_PER_ID = 80_000, 50, 24
+FILES_OF_A_BLOCK, FILES_OF_A_TABLE, FILES_OF_A_STATE, FILES_OF_FIGURES = 2, 8, 9, 50
 
 
 class Unforeseeable(Exception):
@@ -75,69 +76,62 @@ class Forecast(Engine):
 
     def __init__(self, root: Path, scheduler: Scheduler, kept: Location | None) -> None:
         super().__init__(root, scheduler, Silence())
+        self._kept, self._memory_here = kept, scheduler.worker_memory
         scheduler.worker_memory, scheduler.slots = sys.maxsize, 1  # the job may be meant for another machine
-        self._kept, self._figures_of = kept, 0
+        self._needs: list[tuple[str, Need]] = []
         self.expected: dict[str, Expected] = {}
 
     @property
     def worker_bytes(self) -> int:
-        return LIBRARY_BYTES + CACHE_BYTES + self.memory_needed
+        idle = LIBRARY_BYTES + CACHE_BYTES
+        return max((max(idle + need.bytes, need.least_memory) for _, need in self._needs), default=idle)
+
+    def require_memory(self, need: Need) -> None:
+        self._needs.append((self._booking.owner, need))
+
+    def _memory_warnings(self) -> list[str]:
+        """For the largest need, if this machine cannot meet it."""
+        largest = nlargest(1, self._needs, key=lambda owned: owned[1].least_memory)
+        return [
+            f"System {name} looks too large for this machine. {need.refusal(self._memory_here)}"
+            for name, need in largest
+            if need.least_memory > self._memory_here
+        ]
 
     def map(self, *recipes: Recipe, here: bool = False) -> list[Artifact]:
         if all(recipe.row_bytes is None for recipe in recipes):
             return super().map(*recipes, here=here)
         return [self._foresee(recipe, *_size(recipe)) for recipe in recipes]
 
-    def reduce(self, kind: str, inputs: Any, *_: Any, **__: Any) -> Artifact:
-        return self._foresee(Recipe(kind, inputs), 0, FILES_OF_A_STATE)
+    def reduce(self, recipe: Recipe, *_: Any, **__: Any) -> Artifact:
+        return self._foresee(recipe, recipe.whole_bytes or 0, FILES_OF_A_STATE)
 
-    def fit(
-        self,
-        stage: Fitted,
-        inputs: Any,
-        batches: Sequence[Callable[[], Batch]],
-        state: Artifact | None = None,
-        footprint: Footprint | None = None,
-    ) -> Artifact:
-        """The first pass that is missing stands for all that follow."""
-        known = set(self._finished)
-        state = super().fit(stage, inputs, batches, state)
-        if footprint and isinstance(state, Foreseen) and self.root / state.digest not in known:
-            expected = self.expected[state.recipe.kind]
-            expected.computed += footprint.passes - 1
-            expected.bytes += footprint.passes * footprint.state_bytes
-            expected.files += (footprint.passes - 1) * FILES_OF_A_STATE
-        return state
-
-    def remembered(self, kind: str, inputs: Any, work: Callable[[], Facts]) -> Facts:
-        if not self._figures_of:
-            return super().remembered(kind, inputs, work)
-        self._foresee(Recipe(kind, inputs), FIGURES_BYTES + BYTES_PER_ID * self._figures_of, FIGURES_FILES)
+    def remembered(self, recipe: Recipe, work: Callable[[], Facts]) -> Facts:
+        if recipe.whole_bytes is None:
+            return super().remembered(recipe, work)
+        self._foresee(recipe, recipe.whole_bytes, FILES_OF_FIGURES)
         return {}
 
     def _foresee(self, recipe: Recipe, size: int, files: int) -> Artifact:
         if (folder := self._folder(recipe)) not in self._finished:
-            found = self._count(recipe.kind, folder.name, size, files)
-            self._finished[folder] = found or Foreseen(
-                str(folder), folder.name, replace(recipe, inputs=None, blocks=())
-            )
+            bare = replace(recipe, inputs=None, blocks=())
+            found = self._count(recipe, folder.name, size, files)
+            self._finished[folder] = found or Foreseen(str(folder), folder.name, bare)
         return self._finished[folder]
 
     def _finish(self, folder: Location, recipe: Recipe) -> None:
         super()._finish(folder, recipe)
         sizes = [path.stat().st_size for path in Path(str(folder)).rglob("*") if path.is_file()]
-        self._count(recipe.kind, folder.name, sum(sizes), len(sizes))
+        self._count(recipe, folder.name, sum(sizes), len(sizes))
 
-    def _count(self, kind: str, name: str, size: int, files: int) -> Artifact | None:
-        expected = self.expected.setdefault(kind, Expected())
+    def _count(self, recipe: Recipe, name: str, size: int, files: int) -> Artifact | None:
+        expected = self.expected.setdefault(recipe.kind, Expected())
         if found := self._kept and store.finished(self._kept / name):
             expected.reused += 1
             return found
-        expected.computed, expected.bytes, expected.files = (
-            expected.computed + 1,
-            expected.bytes + size,
-            expected.files + files,
-        )
+        expected.computed += recipe.passes
+        expected.bytes += recipe.passes * size
+        expected.files += recipe.passes * files
         return None
 
     def go_through(self, plan: Plan) -> tuple[Plan, dict[str | None, SetOutcome]]:
@@ -145,10 +139,9 @@ class Forecast(Engine):
         plan, outcomes, _ = score_all(self, plan)
         fuse_all(self, plan, outcomes, _fused)
         for outcome in (one for one in outcomes.values() if one.trial_set.labelled):
-            self._figures_of = outcome.trials.keying.models + outcome.trials.keying.tests
             for system in outcome.systems.values():
                 measure(self, system.artifacts["scores"], outcome.trials, outcome.stored, outcome.trial_set)
-        return plan, outcomes
+        return replace(plan, warnings=[*plan.warnings, *self._memory_warnings()]), outcomes
 
 
 def _fused(engine: Engine, name: str, fusion: Fusion, outcome: SetOutcome, *others: Any) -> SystemOutcome:

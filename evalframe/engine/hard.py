@@ -50,8 +50,8 @@ def separate(engine: Engine, columns: Sequence[Artifact], stored: StoredSet, har
         return engine.fold("hard-svm", parts, merge)
 
     settings = (stored.trials - stored.targets, stored.targets), hard.C, hard.balanced, hard.tolerance
-    inputs = [VERSION, columns, stored.labels, settings]
-    return Separator(**engine.remembered("hard-svm", inputs, lambda: asdict(train_svm(over_blocks, *settings))))
+    recipe = Recipe("hard-svm", [VERSION, columns, stored.labels, settings])
+    return Separator(**engine.remembered(recipe, lambda: asdict(train_svm(over_blocks, *settings))))
 
 
 def _of_trials(of_block: Callable[..., Arrays], columns: Sequence[Artifact], labels: Artifact, block: int) -> Arrays:
@@ -64,7 +64,7 @@ def find_hard(engine: Engine, search: Search, cells: int) -> Facts:
 
     Of the list, `by_cell` counts the trials (class, cell), `inside` the common ones, and `lengths` each block's.
     """
-    return engine.remembered("hard-trials", [VERSION, search], partial(_find, engine, search, cells))
+    return engine.remembered(Recipe("hard-trials", [VERSION, search]), partial(_find, engine, search, cells))
 
 
 def _find(engine: Engine, search: Search, cells: int) -> Facts:

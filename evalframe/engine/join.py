@@ -12,7 +12,7 @@ from operator import add
 
 import numpy as np
 
-from evalframe.engine.parsing import Parsed, Part
+from evalframe.engine.parsing import SPLIT_REMEDY, Parsed, Part
 from evalframe.engine.regrouping import CutRun, Pieces, both_added, condensed
 from evalframe.engine.scratch import (
     Held,
@@ -46,7 +46,10 @@ class Keying:
 
     def __post_init__(self) -> None:
         if (self.models + TILE << self._test_bits + TILE_BITS) * self.variants >= 1 << 63:
-            raise InputError(f"{self.models:,} models, {self.tests:,} tests and {self.variants:,} rows are too many.")
+            raise InputError(
+                f"{self.models:,} models, {self.tests:,} tests and {self.variants:,} rows are too many for one list. "
+                f"{SPLIT_REMEDY}"
+            )
 
     @property
     def _test_bits(self) -> int:

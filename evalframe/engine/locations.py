@@ -8,6 +8,7 @@ from evalframe.engine.folders import Folder, LocalFolder
 from evalframe.errors import InputError
 from evalframe.extras import import_extra
 
+INDEX_FILE = "run.json"  # in a run's folder: it names the store, and the run's artifacts
 ADDRESS = re.compile(r"([a-z][a-z0-9+.-]*://|s3:/)(.*)", re.IGNORECASE | re.DOTALL)  # Path makes s3:/ of s3://
 
 

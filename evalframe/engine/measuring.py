@@ -21,6 +21,7 @@ from evalframe.plan.conditions import Breakdown
 from evalframe.plan.jobs import TrialSet
 
 VERSION = 2
+FIGURES_BYTES, BYTES_PER_ID = 80_000, 24  # for a forecast
 
 
 def measure(engine: Engine, scores: Artifact, trials: StoredTrials, stored: StoredSet, trial_set: TrialSet) -> Facts:
@@ -33,7 +34,10 @@ def measure(engine: Engine, scores: Artifact, trials: StoredTrials, stored: Stor
     else:
         find = partial(rank_list, engine, columns, trials, stored, breakdown)
     rows = Rows.of(trials, stored) if trial_set.of_languages else None
-    return engine.remembered("figures", inputs, lambda: _facts(engine, columns, find(), trial_set, rows))
+    recipe = Recipe(
+        "figures", inputs, whole_bytes=FIGURES_BYTES + BYTES_PER_ID * (trials.keying.models + trials.keying.tests)
+    )
+    return engine.remembered(recipe, lambda: _facts(engine, columns, find(), trial_set, rows))
 
 
 def measure_part(
@@ -49,7 +53,7 @@ def measure_part(
     def work() -> Facts:
         return _entries(engine, columns, rank_list(engine, columns, trials, stored, breakdown), breakdown, rows)[0]
 
-    return engine.remembered("part-figures", [VERSION, columns, breakdown, bool(rows)], work)
+    return engine.remembered(Recipe("part-figures", [VERSION, columns, breakdown, bool(rows)]), work)
 
 
 def _entries(engine: Engine, columns: Columns, found: Findings, breakdown: Breakdown, rows: Rows | None) -> list[Facts]:

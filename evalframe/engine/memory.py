@@ -60,22 +60,20 @@ class MemoryEngine(Engine):
 
     def reduce(
         self,
-        kind: str,
-        inputs: Any,
+        recipe: Recipe,
         parts: Sequence[Callable[[], Value]],
         merge: Callable[[Value, Value], Value],
-        finish: Callable[[Value], Arrays] | None = None,
+        finish: Callable[[Value], Arrays],
         repeat: int = 0,
     ) -> Artifact:
-        merged: Any = self.fold(kind, parts, merge)
-        return self._artifact(Recipe(kind, None), [Block(other=finish(merged) if finish else merged)])
+        return self._artifact(recipe, [Block(other=finish(self.fold(recipe.kind, parts, merge)))])
 
     def _artifact(self, recipe: Recipe, blocks: Sequence[Block]) -> Artifact:
         self._stages += 1
         bare = Recipe(recipe.kind, None, recipe.grid, ids=recipe.ids)
         return InMemory(f"{recipe.kind}-{uuid4().hex}", "", [block.table | block.other for block in blocks], bare)
 
-    def remembered(self, kind: str, inputs: Any, work: Callable[[], Facts]) -> Facts:
+    def remembered(self, recipe: Recipe, work: Callable[[], Facts]) -> Facts:
         self._stages += 1
         return work()
 

@@ -21,9 +21,10 @@ from evalframe.plan.keys import JOINER, MAX_CELLS, Selection
 MAX_IDS = 20_000_000
 MAX_LINES = 4_000_000_000
 LIMITS = {"model": MAX_IDS, "test": MAX_IDS, "variant": 1 << 14, "cell": MAX_CELLS, "record": 1 << 20}
+SPLIT_REMEDY = "Split it into several lists, and evaluate each."
 WHAT_IS_LIMITED = {
-    "variant": "values of the columns that are part of a trial",
-    "cell": "combinations of the columns to report or equalize by (for ranges of a number, name conditions)",
+    "variant": "values of the columns that are part of a trial. Select some with --where, or split the list.",
+    "cell": "combinations of the columns to report or equalize by. Take fewer, or name conditions for ranges.",
 }
 RECURRENCE_SAMPLE = 64
 
@@ -92,7 +93,7 @@ def parse(engine: Engine, scratch: Scratch, selection: Selection, known: HeldLoo
     parts = [partial(_parse, scratch, selection, known, block) for block in blocks]
     parsed = condensed(engine, "reading", parts, _merge, _without_repeats)
     if parsed.lines_before[-1] >= MAX_LINES:
-        raise InputError(f"{selection.file.path} is past the limit of {MAX_LINES:,} lines.")
+        raise InputError(f"{selection.file.path} is past the limit of {MAX_LINES:,} lines. {SPLIT_REMEDY}")
     placed = zip(parsed.parts, parsed.lines_before, strict=False)
     if faults := [part.fault.moved(lines) for part, lines in placed if part.fault]:
         raise BadRows(reduce(RowFault.with_more, (one for one in faults if one.fault == faults[0].fault)))
@@ -152,8 +153,7 @@ def _without_repeats(parsed: Parsed) -> Parsed:
 def _within_limits(parsed: Parsed) -> Parsed:
     for dimension, values in parsed.values.items():
         if len(values) > LIMITS[dimension]:
-            what = WHAT_IS_LIMITED.get(
-                dimension, f"distinct values of {', '.join(parsed.selection.dimensions[dimension])}"
-            )
-            raise InputError(f"{parsed.selection.file.path} is past the limit of {LIMITS[dimension]:,} {what}.")
+            columns = ", ".join(parsed.selection.dimensions[dimension])
+            what = WHAT_IS_LIMITED.get(dimension, f"distinct values of {columns}. {SPLIT_REMEDY}")
+            raise InputError(f"{parsed.selection.file.path} is past the limit of {LIMITS[dimension]:,} {what}")
     return parsed

@@ -50,11 +50,11 @@ def score_all(engine: Engine, plan: Plan) -> tuple[Plan, Outcomes, Selection | N
     """The plan without whatever was dropped, each set with its systems' scores, and what chooses among points."""
     experiment = plan.experiment
     if experiment.trained:
-        from evalframe.engine import training  # score files need none of its libraries
+        from evalframe.engine import training, vectorizing  # score files need none of their libraries
 
         if experiment.score_files:  # their faults should not wait for the training
             join_all(engine, plan.without(plan.unusable) if plan.unusable else plan)
-        plan, tables = training.extract_vectors(engine, plan)
+        plan, tables = vectorizing.extract_vectors(engine, plan)
     outcomes = join_all(engine, plan)
     selection = Selection(plan, outcomes) if experiment.sweep.points else None
 

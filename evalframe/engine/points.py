@@ -19,15 +19,20 @@ WAKE_SECONDS = 0.2  # once Polars is loaded, Ctrl-C does not end a wait that has
 
 @contextmanager
 def alone(plan: Plan, label: str) -> Iterator[None]:
-    """A fault of a point ends only that point. One of the store or of the cluster is no point's."""
+    """A fault of a point ends only that point, unless it is shared."""
     try:
         yield
     except Exception as error:
-        if isinstance(error, Damaged | OSError | SharedFault) and not isinstance(error, WorkersDied):
+        if _is_shared(error):
             if label in plan.experiment.sweep.points and getattr(error, "filename", None):
                 logging.getLogger("evalframe").warning("The sweep stops at the point %s.", label)
             raise
         plan.failures.add(label, error)
+
+
+def _is_shared(error: Exception) -> bool:
+    """A fault of the store or of the cluster would meet any other point too. A task that kills workers would not."""
+    return isinstance(error, Damaged | OSError | SharedFault) and not isinstance(error, WorkersDied)
 
 
 def for_each(

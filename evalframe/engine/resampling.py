@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from evalframe.engine.columns import Columns
-from evalframe.engine.shapes import Engine, Facts
+from evalframe.engine.shapes import Engine, Facts, Recipe
 from evalframe.metrics.figures import Condition, Track
 from evalframe.metrics.intervals import Units, add_counts, band_edges, multiplicities, resampled
 from evalframe.metrics.roc import EerDefinition
@@ -50,7 +50,7 @@ def resample(engine: Engine, columns: Columns, bootstrap: Bootstrap, whole: Cond
             name: one[-1] if name == "eer" else one[: len(whole.tracks)].mean(axis=0) for name, one in figures.items()
         }
 
-    return engine.remembered("bootstrap", [VERSION, columns, bootstrap, tracks, corners], work)
+    return engine.remembered(Recipe("bootstrap", [VERSION, columns, bootstrap, tracks, corners]), work)
 
 
 def _draws(

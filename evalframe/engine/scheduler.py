@@ -11,6 +11,8 @@ from uuid import uuid4
 
 from threadpoolctl import ThreadpoolController
 
+from evalframe.engine.room import machine_memory
+
 
 @lru_cache(maxsize=1)
 def _thread_pools(modules_loaded: int) -> ThreadpoolController:
@@ -76,8 +78,10 @@ class Direct(Scheduler):
 
 
 class Embedded(Scheduler):
+    """Its threads share their `memory`, as far as the machine has it."""
+
     def __init__(self, threads: int, memory: int) -> None:
-        self.worker_memory, self.slots = memory, threads
+        self.worker_memory, self.slots = min(memory, machine_memory()), threads
         self.pool = ThreadPoolExecutor(threads, "evalframe")
 
     def run(self, tasks: Sequence[Task], advance: Callable[[], None], wanted: Sequence[Task] = ()) -> list[Any]:

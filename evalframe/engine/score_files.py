@@ -12,7 +12,7 @@ from evalframe.engine.join import Found, Keying, align, sort_into_runs
 from evalframe.engine.parsing import ids_of, parse
 from evalframe.engine.regrouping import Pieces
 from evalframe.engine.scratch import Held, HeldLookups, Scratch
-from evalframe.engine.shapes import Engine, Facts
+from evalframe.engine.shapes import Engine, Facts, Recipe
 from evalframe.engine.trials import UNUSED, VERSION, StoredSet, StoredTrials, describe_found, describe_repeats
 from evalframe.errors import InputError, Problems, counted
 from evalframe.formats.declarations import TARGET
@@ -36,7 +36,7 @@ def join_scores(
     else:
         work = partial(_join, engine, trials, stored, key, file, may_drop)
     inputs = [file or key, key.matching_with((file or key).file), trials.pairs, stored.labels, stored.listing, may_drop]
-    return engine.remembered("join", [VERSION, *inputs], work)
+    return engine.remembered(Recipe("join", [VERSION, *inputs]), work)
 
 
 def _join(engine: Engine, trials: StoredTrials, stored: StoredSet, key: Key, file: Selection, may_drop: bool) -> Facts:

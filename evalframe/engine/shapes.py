@@ -22,6 +22,7 @@ from evalframe.engine import store
 from evalframe.engine.artifact import CACHE_BYTES, Artifact, Damaged, cached_per_process, forget_loaded
 from evalframe.engine.chunks import Ids
 from evalframe.engine.locations import Location, locate
+from evalframe.engine.room import Need
 from evalframe.engine.scheduler import Scheduler, Task
 from evalframe.engine.scratch import Held, Scratch, scratch_folder
 from evalframe.engine.store import Block, Grid
@@ -31,6 +32,7 @@ from evalframe.stage import Arrays, Batch, Footprint, Trained
 
 MAX_REPAIRS = 3
 MAX_PASSES = 10_000
+UNKNOWN_FOOTPRINT = Footprint()
 
 FACTS = "facts_json"
 
@@ -58,7 +60,8 @@ class Progress(Protocol):
 class Recipe:
     """An artifact to make. `inputs` must cover all that its blocks depend on: their hash is its key.
 
-    `row_bytes` estimates each array's size for an item. A forecast goes by that, and makes only what has none.
+    A forecast goes by `row_bytes`, an estimate of each array's size for an item, or by the `whole_bytes` of a single
+    block, and makes only what has neither. The first of a fit's `passes` that is missing stands for them all.
     """
 
     kind: str
@@ -67,6 +70,8 @@ class Recipe:
     blocks: Sequence[Callable[[], Block]] = ()
     ids: Ids = field(default_factory=dict)
     row_bytes: Mapping[str, int] | None = None
+    whole_bytes: int | None = None
+    passes: int = 1
 
 
 class _Booking(local):
@@ -83,7 +88,6 @@ class Engine:
         self.root = root
         self.usage = usage or Usage()
         self.scheduler = scheduler
-        self.memory_needed = 0
         self._booking = _Booking()
         self._locks: dict[Location, RLock] = {}
         self._progress = progress
@@ -122,14 +126,14 @@ class Engine:
 
     def reduce(
         self,
-        kind: str,
-        inputs: Any,
+        recipe: Recipe,
         parts: Sequence[Callable[[], Value]],
         merge: Callable[[Value, Value], Value],
-        finish: Callable[[Value], Arrays] | None = None,
+        finish: Callable[[Value], Arrays],
         repeat: int = 0,
     ) -> Artifact:
         """Merge the parts' results pairwise. The tree is fixed, so rounding does not depend on the workers."""
+        kind = recipe.kind
 
         def write(folder: Location) -> None:
             leaves, root = _tree(kind, parts, merge)
@@ -137,7 +141,7 @@ class Engine:
             label = f"{kind}, pass {repeat + 1}" if repeat else kind
             self.scheduler.run([*leaves, last], self._begin(label, len(leaves) + 1, minor=repeat > 0))
 
-        return self._one_block(Recipe(kind, inputs), write)
+        return self._one_block(recipe, write)
 
     def _one_block(self, recipe: Recipe, write: Callable[[Location], None]) -> Artifact:
         """An artifact of one block, which `write` makes in its folder unless the store has it."""
@@ -166,10 +170,9 @@ class Engine:
         self._booking.seconds_elsewhere += sum(seconds for _, seconds in timed)
         return [value for value, _ in timed]
 
-    def memory_for(self, needed: int) -> int:
-        """A worker's memory, of which a stage is about to take so many bytes."""
-        self.memory_needed = max(self.memory_needed, needed)
-        return self.scheduler.worker_memory
+    def require_memory(self, need: Need) -> None:
+        if need.least_memory > self.scheduler.worker_memory:
+            raise InputError(need.refusal(self.scheduler.worker_memory))
 
     def scratch(self) -> AbstractContextManager[Scratch]:
         return scratch_folder(self.root)
@@ -182,7 +185,7 @@ class Engine:
     def _digests(self, kind: str, makers: Sequence[Callable[[], Block]]) -> list[str]:
         return self.each(f"{kind}-digest", [partial(_digest, make) for make in makers])
 
-    def remembered(self, kind: str, inputs: Any, work: Callable[[], Facts]) -> Facts:
+    def remembered(self, recipe: Recipe, work: Callable[[], Facts]) -> Facts:
         """What `work` returns in this process, or returned before: arrays, artifacts and JSON values by name."""
 
         def write(folder: Location) -> None:
@@ -190,7 +193,7 @@ class Engine:
             facts, seconds = _timed(work)
             store.write_block(folder, 0, Grid(), _as_block(facts), seconds + self._booking.seconds_elsewhere - before)
 
-        arrays = self._one_block(Recipe(kind, inputs), write).arrays()
+        arrays = self._one_block(recipe, write).arrays()
         plain, references = json.loads(arrays.pop(FACTS).tobytes())
         for name, artifact_folder in references.items():
             self._used[self._booking.owner][self.root / artifact_folder] = artifact_folder.rpartition("-")[0]
@@ -205,17 +208,19 @@ class Engine:
         inputs: Any,
         batches: Sequence[Callable[[], Batch]],
         state: Artifact | None = None,
-        footprint: Footprint | None = None,
+        footprint: Footprint = UNKNOWN_FOOTPRINT,
     ) -> Artifact:
         """Train a stage, from its own start or from an earlier stage's `state`, and return its last state.
 
-        Every pass is an artifact, and so a checkpoint. The `footprint` serves a forecast.
+        Every pass is an artifact, and so a checkpoint.
         """
+        of_pass = partial(Recipe, f"{stage.kind}-training", whole_bytes=footprint.state_bytes, passes=footprint.passes)
         for number in range(MAX_PASSES):
             visited = stage.batches_in_pass(number, len(batches)) if isinstance(stage, Trained) else range(len(batches))
             parts = [partial(_accumulate, stage, state, batches[at], at) for at in visited]
-            update = partial(_update, stage, state)
-            state = self.reduce(f"{stage.kind}-training", [stage, inputs, state], parts, stage.merge, update, number)
+            state = self.reduce(
+                of_pass([stage, inputs, state]), parts, stage.merge, partial(_update, stage, state), number
+            )
             if state.read("_done")[0]:
                 return state
         raise RuntimeError(f"The stage '{stage.kind}' did not end within {MAX_PASSES:,} passes.")
@@ -227,7 +232,7 @@ class Engine:
 
     @contextmanager
     def working_for(self, system: str, named: bool = True, part: str | None = None) -> Iterator[None]:
-        """Book work to a system, which is `named` in any error."""
+        """Book work to a system, which is `named` in any error of its own."""
         self._booking.owner = system
         try:
             yield
@@ -342,8 +347,8 @@ def _make_block(folder: Location, index: int, grid: Grid, make: Callable[[], Blo
     store.write_block(folder, index, grid, *_timed(make))
 
 
-def _store_reduction(folder: Location, finish: Callable[[Any], Arrays] | None, merged: tuple[Any, float]) -> None:
-    arrays, seconds = _timed(finish, merged) if finish else merged
+def _store_reduction(folder: Location, finish: Callable[[Any], Arrays], merged: tuple[Any, float]) -> None:
+    arrays, seconds = _timed(finish, merged)
     store.write_block(folder, 0, Grid(), Block(other=arrays), seconds)
 
 

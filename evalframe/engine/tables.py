@@ -93,6 +93,9 @@ class Tables:
         return self._engine.map(recipe)[0]
 
 
+GroupTables = dict[tuple[str, str | None], Tables]  # by system and part
+
+
 def _sizes(selected: Selected) -> dict[str, int]:
     """As if no transform shortened the vectors."""
     return {"vectors": 4 * selected.dimension}

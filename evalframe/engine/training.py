@@ -1,8 +1,7 @@
-"""The systems that evalframe trains: from their lists to each one's column of scores."""
+"""The systems that evalframe trains: from their vectors to each one's column of scores."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,87 +9,16 @@ import polars as pl
 from evalframe.engine import cohorts
 from evalframe.engine.artifact import Artifact
 from evalframe.engine.enrolment import StoredBackground, enroll, prepare_background, same_class
-from evalframe.engine.extraction import extract
+from evalframe.engine.limits import check_extracted
 from evalframe.engine.parts import Part, score_parts
-from evalframe.engine.points import for_each
-from evalframe.engine.pools import Pools
 from evalframe.engine.scoring import Scorer, prepared
 from evalframe.engine.shapes import Engine
-from evalframe.engine.tables import Tables
+from evalframe.engine.tables import GroupTables, Tables
 from evalframe.engine.trials import StoredTrials
 from evalframe.formats.numbering import places
-from evalframe.plan.checks import check_sizes, unusable_error
-from evalframe.plan.jobs import Group, Job, Plan
+from evalframe.plan.jobs import Group, Job
 from evalframe.scores.normalization import Norm, SNorm
 from evalframe.stage import TokenModel, Trained
-
-GroupTables = dict[tuple[str, str | None], Tables]  # by system and part
-
-
-def extract_vectors(engine: Engine, plan: Plan) -> tuple[Plan, list[GroupTables]]:
-    """The plan without whatever proved unusable, and the vectors of each group."""
-    names, points = list(plan.experiment.trained), plan.experiment.sweep.points
-    pools: dict[tuple[Any, ...], Pools] = {}
-    tables: list[GroupTables] = [{} for _ in plan.groups]
-    found: dict[str, dict[str, str]] = {}
-
-    def note(name: str, unusable: Mapping[str, str], stage: str) -> None:
-        new = {utt: why for utt, why in unusable.items() if utt not in plan.unusable}
-        if new and name in points and not plan.experiment.drop_unusable:
-            raise unusable_error(new, stage)
-        found.setdefault(name, {}).update(new)
-
-    def newly_unusable() -> dict[str, str]:
-        return {utt: why for name in names if name not in plan.failures for utt, why in found.pop(name, {}).items()}
-
-    def load(name: str) -> None:
-        for key, own in _pools(engine, plan, name).items():
-            pools[key] = own
-            with engine.working_for(name):
-                unusable = own.load()
-            note(name, unusable, read_stage)
-
-    def extract_all(name: str) -> None:
-        for group, of_group in zip(plan.groups, tables, strict=True):
-            for job in group.job(name).parts:
-                with engine.working_for(name, part=job.part):
-                    own, needed = pools[_pools_key(job)], pl.concat(group.utterance_lists(job))
-                    vectors = extract(engine, own, job.system, job.lists, needed, others_too=not job.part)
-                note(name, vectors.unusable, "vectors")
-                of_group[name, job.part] = Tables(engine, own, vectors)
-
-    read_stage = (
-        "features" if any(one.features or one.tokens for one in plan.experiment.trained.values()) else "vectors"
-    )
-    for_each(engine, plan, names, load)
-    plan = _dropping(plan, {**plan.unusable, **newly_unusable()}, read_stage, draws=True)
-    for_each(engine, plan, names, extract_all)
-    return _dropping(plan, newly_unusable(), "vectors"), tables
-
-
-def _pools(engine: Engine, plan: Plan, name: str) -> dict[tuple[Any, ...], Pools]:
-    jobs: dict[tuple[Any, ...], Job] = {}
-    lists: dict[tuple[Any, ...], list[pl.Series]] = {}
-    for group in plan.groups:
-        job = group.job(name)
-        jobs[key := _pools_key(job)] = job
-        lists.setdefault(key, []).extend(group.utterance_lists(job))
-    return {key: Pools(engine, job, lists[key]) for key, job in jobs.items()}
-
-
-def _pools_key(job: Job) -> tuple[Any, ...]:
-    return job.name, *job.sources.values()
-
-
-def _dropping(plan: Plan, unusable: Mapping[str, str], stage: str, draws: bool = False) -> Plan:
-    """If it `draws`, subsets are taken of what is left."""
-    if unusable and not plan.experiment.drop_unusable:
-        raise unusable_error(unusable, stage)
-    plan = plan.alive().without(unusable) if unusable else plan.alive()
-    plan = plan.with_subsets() if draws else plan
-    if unusable:
-        check_sizes(plan)
-    return plan.alive()
 
 
 def score_system(
@@ -122,6 +50,8 @@ class _System:
     def __init__(self, engine: Engine, job: Job, tables: Tables, ids: Mapping[str, pl.Series]) -> None:
         self._engine, self._tables, self._lists, self._of_languages = engine, tables, job.lists, job.of_languages
         self._model, self._norm, self._recordings = job.system.model, job.system.norm, job.source.recordings
+        if tables.extracted.vectors:
+            check_extracted(engine, job, tables.extracted.dimension)
         for position, transform in enumerate(job.system.transforms):
             if transform.changes_vectors:
                 tables.add_transform(transform, *self._learning_lists(f"transforms.{position}"))

@@ -16,7 +16,7 @@ from evalframe.engine.join import PAIR, Found, Keying, Runs, align, distinct_key
 from evalframe.engine.parsing import Parsed, ids_of, parse, split_values
 from evalframe.engine.regrouping import Pieces, in_blocks
 from evalframe.engine.scratch import Held, Scratch, Slices, collect
-from evalframe.engine.shapes import Engine, Facts
+from evalframe.engine.shapes import Engine, Facts, Recipe
 from evalframe.engine.store import Grid
 from evalframe.errors import InputError, Problems, counted, some
 from evalframe.formats.declarations import NONTARGET, TARGET
@@ -89,11 +89,8 @@ def store_trials(
 
     Repeated trials are refused, or noted in `problems` so that further faults can be found.
     """
-    facts = engine.remembered(
-        "lists",
-        [VERSION, pl.__version__, list(keys.values()), by_name],
-        partial(_store, engine, list(keys.values()), by_name),
-    )
+    recipe = Recipe("lists", [VERSION, pl.__version__, list(keys.values()), by_name])
+    facts = engine.remembered(recipe, partial(_store, engine, list(keys.values()), by_name))
     sets = {}
     for number, name in enumerate(keys):
         sets[name] = StoredSet(

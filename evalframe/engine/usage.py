@@ -19,7 +19,7 @@ from uuid import uuid4
 
 from evalframe.engine.chunks import seal, unseal
 from evalframe.engine.folders import Folder
-from evalframe.engine.locations import Location, folder_at, locate
+from evalframe.engine.locations import INDEX_FILE, Location, folder_at, locate
 from evalframe.engine.store import fingerprint
 from evalframe.errors import InputError
 from evalframe.formats.disks import writing
@@ -146,7 +146,7 @@ def _is_being_cleaned(cleaners: Folder) -> bool:
 
 def _index(run_folder: Path) -> dict[str, Any]:
     with suppress(OSError, ValueError):
-        if isinstance(index := json.loads((run_folder / "run.json").read_bytes()), dict):
+        if isinstance(index := json.loads((run_folder / INDEX_FILE).read_bytes()), dict):
             return index
     return {}
 
