@@ -15,7 +15,8 @@ import yaml
 from evalframe import InputError
 from evalframe.engine.cluster import Cluster, choose_cluster
 from evalframe.engine.cluster.choice import KEYS_OF_KIND, SHIPPED_KINDS, Driver
-from evalframe.engine.cluster.launchers import Order, launcher_for
+from evalframe.engine.cluster.jobs import Order
+from evalframe.engine.cluster.launchers import launcher_for
 from evalframe.engine.cluster.submitting import driver_script
 from evalframe.engine.scheduler import Scheduler
 from evalframe.plan.inputs import SAMPLE, sample
@@ -126,7 +127,7 @@ def test_pods_fit_the_schema_that_dasks_operator_ships(chosen, monkeypatch):
     pod_spec = closed(schema["properties"]["spec"]["properties"]["worker"]["properties"]["spec"])
 
     cluster = chosen(**with_every_example("kubernetes"))
-    monkeypatch.setattr("evalframe.engine.cluster.launchers.call", lambda *_: "")
+    monkeypatch.setattr("evalframe.engine.cluster.kubernetes.call", lambda *_: "")
     (launcher := launcher_for(cluster)).share_key("the key")
     text = launcher.text(Order("job", ["$(HOME)"], cluster.completed(cluster.gpu), 1, 10**9))
     worker, driver = json.loads(text)["spec"], json.loads(driver_script(cluster, ["run"]))["spec"]

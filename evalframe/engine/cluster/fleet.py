@@ -19,7 +19,7 @@ from distributed import LocalCluster
 
 from evalframe.engine import worker
 from evalframe.engine.cluster.choice import JOB_MEMORY, JOB_WORKERS, Cluster, Pool
-from evalframe.engine.cluster.launchers import Launcher, Order
+from evalframe.engine.cluster.jobs import Launcher, Order
 from evalframe.engine.cluster.remote import Distributed
 from evalframe.errors import SharedFault
 

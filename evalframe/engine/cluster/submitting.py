@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from evalframe.engine.cluster.choice import JOB_MEMORY, KEYS_OF_KIND, Cluster, Driver
-from evalframe.engine.cluster.launchers import Launcher, Order, launcher_for
+from evalframe.engine.cluster.jobs import Launcher, Order
+from evalframe.engine.cluster.launchers import launcher_for
 from evalframe.errors import InputError
 
 
