@@ -7,10 +7,12 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, cast
@@ -35,6 +37,11 @@ def _needs_gpu(key: str) -> bool:
 
 def _resources(key: str) -> dict[str, int]:
     return {GPU: 1} if _needs_gpu(key) else {}
+
+
+def _load_libraries() -> None:
+    for module in ("evalframe.engine.shapes", "zarr"):
+        import_module(module)
 
 
 class _Turns:
@@ -68,14 +75,16 @@ class _Turns:
 class Distributed(Scheduler):
     """`unfinished` counts tasks by whether they are for the GPU pool. `finished` only grows."""
 
-    def __init__(self, client: Client, requirements: Requirements, has_gpu_pool: bool = False) -> None:
+    def __init__(
+        self, client: Client, requirements: Requirements, has_gpu_pool: bool = False, is_local: bool = False
+    ) -> None:
         self.client = client
         self.unfinished: Counter[bool] = Counter()
         self.finished = 0
         self._loop = cast("Any", client.loop).asyncio_loop
         self._address = client.scheduler.address
         self._requirements, self._ticket = requirements, ""
-        self._has_gpu_pool = has_gpu_pool
+        self._has_gpu_pool, self._is_local = has_gpu_pool, is_local
         self._ending: Exception | None = None
         self._turns, self._counting, self._requiring = _Turns(), threading.Lock(), threading.Lock()
 
@@ -88,6 +97,10 @@ class Distributed(Scheduler):
         workers = self.workers().values()
         self.worker_memory = min((worker["memory_limit"] or sys.maxsize for worker in workers), default=sys.maxsize)
         self.slots = max(sum(worker["nthreads"] for worker in workers), 1)
+
+    def warm_up(self) -> None:
+        """Have the workers load their libraries while this process plans. A failure would recur in their tasks."""
+        self._start(partial(self.client.run, _load_libraries, on_error="ignore"))
 
     def workers(self) -> dict[str, Any]:
         return self._call(lambda: self.client.scheduler.identity(n_workers=-1))["workers"]
@@ -108,6 +121,14 @@ class Distributed(Scheduler):
                 self._require(replace(self._requirements, files={**known, **new}))
 
     def _require(self, requirements: Requirements) -> None:
+        """Every worker checks before its next task. Local ones are like this process, so none is waited for."""
+        if not self._is_local or requirements.plugins:
+            self._check_workers(requirements)
+        ticket = f"evalframe-{uuid4().hex}"
+        self._call(partial(self.client.set_metadata, ticket, pickle.dumps(requirements)))
+        self._requirements, self._ticket = requirements, ticket
+
+    def _check_workers(self, requirements: Requirements) -> None:
         faults = self._call(partial(self.client.run, partial(fault_of_worker, requirements), on_error="return"))
         problems = []
         for address, fault in sorted(faults.items()):
@@ -120,9 +141,6 @@ class Distributed(Scheduler):
                 problems.append(f"Worker {address}: it does not run evalframe {requirements.version}: {fault!r}.")
         if problems:
             raise SharedFault(*problems)
-        ticket = f"evalframe-{uuid4().hex}"
-        self._call(partial(self.client.set_metadata, ticket, pickle.dumps(requirements)))
-        self._requirements, self._ticket = requirements, ticket
 
     def run(self, tasks: Sequence[Task], advance: Callable[[], None], wanted: Sequence[Task] = ()) -> list[Any]:
         attempt = partial(self._attempt, tasks, advance, wanted, {task.key for task in tasks})
@@ -178,16 +196,18 @@ class Distributed(Scheduler):
             for key in keys:
                 self.unfinished[self._has_gpu_pool and _needs_gpu(key)] += change
 
-    def _call(self, method: Callable[[], Awaitable[Any]]) -> Any:
-        """Dask's own blocking calls would wait for ever once the client is closed."""
-
+    def _start(self, method: Callable[[], Awaitable[Any]]) -> Future[Any]:
         async def call() -> Any:
             return await method()
 
+        return asyncio.run_coroutine_threadsafe(call(), self._loop)
+
+    def _call(self, method: Callable[[], Awaitable[Any]]) -> Any:
+        """Dask's own blocking calls would wait for ever once the client is closed."""
         self._raise_if_ended()
         ended: SimpleQueue[Any] = SimpleQueue()
         with self._explained():
-            asyncio.run_coroutine_threadsafe(call(), self._loop).add_done_callback(ended.put)
+            self._start(method).add_done_callback(ended.put)
             return self._next(ended).result()
 
     def _next(self, queue: SimpleQueue[Any]) -> Any:

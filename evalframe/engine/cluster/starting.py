@@ -24,6 +24,8 @@ log = logging.getLogger("evalframe")
 CONNECT_SECONDS = 15
 # A terminal signals the workers too. The driver stops them, and without a traceback from each.
 LEAVE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+# Or a worker's exit would wait for the collector to go through every library, several times.
+QUICK_EXIT = "import atexit, gc\natexit.register(gc.freeze)"
 STOPPED = "The run was stopped."
 
 
@@ -55,13 +57,14 @@ def start_local(cluster: Cluster, workers: int, store: Location, stack: ExitStac
         raise InputError(f"Cannot use the scratch folder {cluster.scratch}: {error.strerror}.") from error
     memory = cluster.memory or psutil.virtual_memory().total // workers
     try:
-        options = {"memory_limit": memory, "host": LOOPBACK, "local_directory": folder, "preload": [LEAVE_CTRL_C]}
-        client = _start(stack, n_workers=workers, **options)
+        options = {"memory_limit": memory, "host": LOOPBACK, "local_directory": folder}
+        client = _start(stack, n_workers=workers, preload=[LEAVE_CTRL_C, QUICK_EXIT], **options)
     except RuntimeError as error:
         raise OSError(f"A worker died as it started: {error.__cause__ or error}") from error
-    scheduler = Distributed(client, Requirements(store))
+    scheduler = Distributed(client, Requirements(store), is_local=True)
     stack.callback(scheduler.end, OSError(STOPPED))
     scheduler.begin(scheduler.workers)
+    scheduler.warm_up()
     return scheduler
 
 
