@@ -1,13 +1,12 @@
 """The analysis of answers as plain text."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
 
 from evalframe.errors import counted
+from evalframe.report.cells import Entry
 from evalframe.report.tables import records_text
 
-Entry = Mapping[str, Any]
 FEW_LISTENERS = 5
 
 

@@ -9,7 +9,7 @@ import re
 import subprocess
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -123,10 +123,10 @@ class Fleet:
     async def _look(self) -> int:
         """Runs in the scheduler's thread. Returns how many workers Dask would have."""
         scheduler = self._local.scheduler
-        names = [str(one.name).partition(":")[0] for one in scheduler.workers.values()]
+        joined = Counter(str(one.name).partition(":")[0] for one in scheduler.workers.values())
         retiring = scheduler.get_metadata([worker.RETIRING], {})
         for job in self._jobs:
-            job.connected, job.is_retiring = names.count(job.name), job.name in retiring
+            job.connected, job.is_retiring = joined[job.name], job.name in retiring
             if (job.connected or job.is_retiring) and not job.has_joined:
                 job.has_joined = job.crew.has_served = True
                 job.crew.failures = 0

@@ -73,7 +73,10 @@ class _Turns:
 
 
 class Distributed(Scheduler):
-    """`unfinished` counts tasks by whether they are for the GPU pool. `finished` only grows."""
+    """`unfinished` counts tasks by whether they are for the GPU pool. `finished` only grows.
+
+    `is_local` says that the workers are children of this process.
+    """
 
     def __init__(
         self, client: Client, requirements: Requirements, has_gpu_pool: bool = False, is_local: bool = False
