@@ -1,15 +1,28 @@
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import combinations, pairwise
 
 import matplotlib
 import numpy as np
 import pytest
+from matplotlib import style
+from matplotlib.axis import Axis
 from matplotlib.image import imread
 from scipy.special import expit, logit, ndtr, ndtri
 
+from evalframe.report.canvas import PAPER_STYLE
 from evalframe.report.hard_plots import HARD_PLOTS
+from evalframe.report.page import template
 from evalframe.report.plots import PLOTS, Curves, OperatingPoint, save_plot
+from evalframe.report.preloading import preload
+from evalframe.report.sweep_plots import sweep_figure
+
+
+@pytest.fixture(autouse=True)
+def paper_style():
+    with style.context(PAPER_STYLE):
+        yield
 
 
 def curves_of(targets, nontargets, priors=(0.05, 0.01)):
@@ -100,6 +113,7 @@ def test_roc_joins_few_points_by_lines_that_are_straight_in_the_rates():
     assert axes.get_xscale() == "log"
     assert false_alarm.min() <= axes.get_xlim()[0]
     assert np.allclose(hit, np.interp(false_alarm, [0, 10, 100], [0, 80, 100]))
+    assert np.allclose(axes.lines[-1].get_xdata(), np.outer([0.1, 1, 10], range(2, 10)).ravel())
 
 
 def test_scores_get_a_panel_of_densities_for_each_system():
@@ -122,7 +136,7 @@ def test_scores_show_the_threshold_of_hard_trials_where_a_system_has_one():
 def test_the_overlap_is_written_in_its_cells_and_many_systems_get_a_colour_bar():
     (axes,) = HARD_PLOTS["overlap"]({"systems": ["a", "b"], "overlap": [[0.5, 0.1234], [0.1234, None]]}).axes
     assert [text.get_text() for text in axes.texts] == ["50.0", "12.3", "12.3", "-"]
-    (axes,) = HARD_PLOTS["overlap"]({"systems": [f"s{at}" for at in range(48)], "overlap": np.eye(48) / 2}).axes
+    axes, _ = HARD_PLOTS["overlap"]({"systems": [f"s{at}" for at in range(48)], "overlap": np.eye(48) / 2}).axes
     assert axes.images[0].colorbar and not axes.texts
     assert all(
         left.x1 < right.x0 for left, right in pairwise(one.get_window_extent() for one in axes.get_xticklabels())
@@ -159,6 +173,50 @@ def test_twelve_long_names_cover_nothing(kind):
     boxes = [part.get_tightbbox() for part in (*figure.axes, *figure.legends)]
     assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
     assert figure.get_tightbbox().width < (7.2 if kind == "scores" else 3.6)
+
+
+def awkward_systems(kind):
+    names = [f"{'resnet34_large_margin_' * 3}{number}" for number in range(3)]
+    if kind == "confusion":
+        languages = ["a", "b", "a_language_with_a_long_name"]
+        return {name: {"languages": languages, "tests": np.eye(3).tolist(), "out_of_set": [1, 0, 0]} for name in names}
+    if kind == "overlap":
+        return {"systems": names * 4, "overlap": np.eye(12) / 2}
+    scores = 1e7 * np.random.default_rng(0).normal(size=(2, 50))
+    return dict.fromkeys(names, curves_of(scores[0] + 1e7, scores[1]))
+
+
+@pytest.mark.parametrize("kind", [*PLOTS, "confusion", "overlap"])
+def test_each_axis_is_measured_once_and_nothing_is_cut_off(kind, tmp_path, monkeypatch):
+    measured, measure = [], Axis.get_tightbbox
+    monkeypatch.setattr(Axis, "get_tightbbox", lambda axis, *given: measured.append(axis) or measure(axis, *given))
+    save_plot(kind, awkward_systems(kind), "A title", [tmp_path / "plot.png"])
+    assert len(measured) == len(set(measured)) > 0
+    monkeypatch.undo()
+    figure, height, width = measured[0].figure, *imread(tmp_path / "plot.png").shape[:2]
+    assert np.allclose([width, height], 200 * figure.get_tightbbox().padded(0.04).size, atol=3)
+    boxes = [axes.get_tightbbox() for axes in figure.axes if axes.get_title()]
+    assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+
+
+def test_a_sweep_of_many_named_values_draws_all_and_labels_a_few():
+    points = [
+        {"label": str(at), "point": {"list": f"n{at}"}, "eer": at, "ci": None, "chosen": False} for at in range(200)
+    ]
+    drawn = {"keys": ["list"], "lines": {"": points}, "figures": ["eer", "eer"], "joined": True}
+    axes = sweep_figure(drawn).axes[1]
+    assert np.array_equal(axes.lines[0].get_xydata(), [[at, 100 * at] for at in range(200)])
+    assert [label.get_text() for label in axes.get_xticklabels()] == [f"n{at}" for at in axes.get_xticks()]
+    assert 10 <= len(axes.get_xticks()) <= 20
+
+
+def test_preloading_in_a_thread_leaves_the_settings_alone():
+    template.cache_clear()
+    settings = matplotlib.rcParams.copy()
+    with ThreadPoolExecutor() as threads:
+        threads.submit(preload).result()
+    assert template.cache_info().currsize == 1
+    assert matplotlib.rcParams.copy() == settings
 
 
 def test_long_names_break_between_their_parts():

@@ -3,17 +3,14 @@
 from collections.abc import Callable
 
 import numpy as np
-from matplotlib import style
 from matplotlib.artist import Artist
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from evalframe.report.canvas import (
     COLOURS,
     PANEL_INCHES,
-    PAPER_STYLE,
     SHAPES,
-    legend_below,
+    Sheet,
     panel,
     shortened,
     system_style,
@@ -27,8 +24,7 @@ MOST_LABELLED = 60
 FEWEST_TRIALS_DRAWN = 0.01  # expected counts fall without end
 
 
-@style.context(PAPER_STYLE)
-def _overlap(hard: Entry) -> Figure:
+def _overlap(hard: Entry) -> Sheet:
     systems, overlap = hard["systems"], 100 * np.array(hard["overlap"], float)
     size, most = len(systems), 100 * SAME_TRIALS
     figure, axes = panel(xticks=[], yticks=[], title="Overlap of hard trials (%); 50 is the same trials")
@@ -45,7 +41,7 @@ def _overlap(hard: Entry) -> Figure:
             axes.set_xticks(range(size), names, rotation=45, ha="right", rotation_mode="anchor")
             axes.set_yticks(range(size), names)
     if size > MOST_ANNOTATED:
-        figure.colorbar(image, axes.inset_axes((1.03, 0, 0.1 / side, 1)))
+        figure.colorbar(image, figure.add_axes((1.03, 0, 0.1 / side, 1)))
         return figure
     for (row, column), value in np.ndenumerate(overlap):
         text, colour = "-" if np.isnan(value) else f"{value:.1f}", "white" if value > 0.6 * most else "black"
@@ -53,8 +49,7 @@ def _overlap(hard: Entry) -> Figure:
     return figure
 
 
-@style.context(PAPER_STYLE)
-def _counts(hard: Entry) -> Figure:
+def _counts(hard: Entry) -> Sheet:
     found, by_chance = ([one["exactly"][key] for one in hard["counts"]] for key in ("trials", "expected"))
     limits = np.clip(min(by_chance) / 2, FEWEST_TRIALS_DRAWN, 0.5), 2 * hard["trials"]
     figure, axes = panel(2.2, xlabel="Systems for which a trial is hard", ylabel="Trials", yscale="log", ylim=limits)
@@ -63,12 +58,11 @@ def _counts(hard: Entry) -> Figure:
     axes.minorticks_off()
     bars = axes.bar(range(len(found)), found, color="#9ecae1")
     (line,) = axes.plot(by_chance, color=COLOURS[1], marker="o", markersize=3.5 if len(found) < 20 else 2)
-    legend_below(figure, [(bars[0], "Observed"), (line, "Expected, if systems erred independently")])
+    figure.legend_below([(bars[0], "Observed"), (line, "Expected, if systems erred independently")])
     return figure
 
 
-@style.context(PAPER_STYLE)
-def _ratios(hard: Entry) -> Figure:
+def _ratios(hard: Entry) -> Sheet:
     ratios = [one["ratio"] for one in hard["study"]["ratios"]]
     eer, low, high = (
         100 * np.array([one[key] for one in hard["study"]["ratios"]], float).T for key in ("eer", "low", "high")
@@ -85,8 +79,8 @@ def _ratios(hard: Entry) -> Figure:
         (line,) = axes.plot(ratios, eer[number], marker=SHAPES[number % len(SHAPES)], markersize=3, **look)
         entries.append((line, wrapped(name)))
     axes.set_ylim(bottom=0)
-    legend_below(figure, entries)
+    figure.legend_below(entries)
     return figure
 
 
-HARD_PLOTS: dict[str, Callable[[Entry], Figure]] = {"overlap": _overlap, "hard-counts": _counts, "eer-ratio": _ratios}
+HARD_PLOTS: dict[str, Callable[[Entry], Sheet]] = {"overlap": _overlap, "hard-counts": _counts, "eer-ratio": _ratios}

@@ -5,17 +5,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any, Literal
 
 import numpy as np
 from matplotlib import style
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
-from scipy.special import ndtr, ndtri
+from matplotlib.markers import TICKDOWN
+from matplotlib.patches import Patch, StepPatch
 
 from evalframe.metrics.languages import confusion_rows
 from evalframe.report.canvas import (
@@ -23,7 +23,7 @@ from evalframe.report.canvas import (
     PANEL_INCHES,
     PAPER_STYLE,
     SHAPES,
-    legend_below,
+    Sheet,
     panel,
     shortened,
     system_style,
@@ -32,10 +32,11 @@ from evalframe.report.canvas import (
 from evalframe.report.hard_plots import HARD_PLOTS
 from evalframe.report.sweep_plots import sweep_figure
 
-UNDATED: dict[str, dict[str, None]] = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
 KIND_NAMES = {"minimum": "minDCF", "decisions": "Decisions", "actual": "actDCF"}  # in the key's order
 DET_TICKS_BY_PRIORITY = np.array([1, 10, 0.1, 50, 90, 0.01, 0.001, 99, 99.9, 30, 70, 20, 5, 3, 2, 0.3]) / 100
 MOST_LABELLED_LANGUAGES = 60
+NORMAL = NormalDist()  # SciPy's takes longer to load than a plot to draw
+DENSE_RATES = np.array([NORMAL.cdf(deviate) for deviate in np.linspace(-6, 6, 241)])
 
 
 @dataclass(frozen=True)
@@ -68,13 +69,12 @@ def _with_eer(name: str, curves: Curves) -> str:
 
 
 def _deviates(rates: np.ndarray | Sequence[float]) -> np.ndarray:
-    return ndtri(np.clip(rates, 1e-9, 1 - 1e-9))
+    return np.fromiter(map(NORMAL.inv_cdf, np.clip(rates, 1e-9, 1 - 1e-9).tolist()), float)
 
 
 def _dense_rates(curves: Curves) -> tuple[np.ndarray, np.ndarray]:
     """False alarms and misses with points added along each segment, which bends on probit and log axes."""
-    grid = ndtr(np.linspace(-6, 6, 241))
-    position = curves.miss - curves.false_alarm
+    grid, position = DENSE_RATES, curves.miss - curves.false_alarm
     added = np.r_[np.interp(grid, curves.miss, position), np.interp(-grid, -curves.false_alarm, position)]
     dense = np.union1d(position, added)
     return np.interp(dense, position, curves.false_alarm), np.interp(dense, position, curves.miss)
@@ -103,15 +103,15 @@ def _mark_operating_points(axes: Axes, systems: Mapping[str, Curves]) -> list[tu
         if point.kind == "minimum":
             marker |= {"fillstyle": "none", "markersize": 6.5}  # rings the actual point of a calibrated system
         place = _deviates([point.false_alarm, point.miss])
-        key[label] = Line2D([], [], color="0.2", **marker)
+        if label not in key:
+            key[label] = Line2D([], [], color="0.2", **marker)
         if axes.viewLim.contains(*place):
             axes.plot(*place, color=system_style(number)["color"], **marker)
             in_view.add(label)
     return [(handle, label if label in in_view else f"{label}\n(off the axes)") for label, handle in key.items()]
 
 
-@style.context(PAPER_STYLE)
-def _det(systems: Mapping[str, Curves]) -> Figure:
+def _det(systems: Mapping[str, Curves]) -> Sheet:
     low, high = limits = _det_limits(systems)
     figure, axes = panel(xlabel="False alarm rate (%)", ylabel="Miss rate (%)", xlim=limits, ylim=limits)
     ticks: list[float] = []
@@ -119,20 +119,27 @@ def _det(systems: Mapping[str, Curves]) -> Figure:
         if low <= place <= high and all(abs(place - tick) > (high - low) / 10 for tick in ticks):
             ticks = sorted([*ticks, place])
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_ticks(ticks, [f"{100 * ndtr(tick):g}" for tick in ticks])
+        axis.set_ticks(ticks, [f"{100 * NORMAL.cdf(tick):g}" for tick in ticks])
     axes.plot(limits, limits, **GUIDE)
     entries = []
     for number, (name, curves) in enumerate(systems.items()):
         (line,) = axes.plot(*map(_deviates, _dense_rates(curves)), **system_style(number))
         entries.append((line, _with_eer(name, curves)))
-    legend_below(figure, entries)
-    with style.context({"legend.handlelength": 1, "legend.columnspacing": 1}):
-        legend_below(figure, _mark_operating_points(axes, systems), columns=2)
+    figure.legend_below(entries)
+    figure.legend_below(_mark_operating_points(axes, systems), columns=2, handlelength=1, columnspacing=1)
     return figure
 
 
-@style.context(PAPER_STYLE)
-def _roc(systems: Mapping[str, Curves]) -> Figure:
+def _minor_ticks_as_one_line(axes: Axes) -> None:
+    """Each of Matplotlib's is five artists, and together they cost as much as the rest of a plot."""
+    low, high = axes.get_xlim()
+    places = [place for place in axes.xaxis.get_minorticklocs() if low <= place <= high]
+    axes.minorticks_off()
+    look: dict[str, Any] = {"marker": TICKDOWN, "markersize": 2, "markeredgewidth": 0.6, "color": "black"}
+    axes.plot(places, [0] * len(places), linestyle="", clip_on=False, transform=axes.get_xaxis_transform(), **look)
+
+
+def _roc(systems: Mapping[str, Curves]) -> Sheet:
     rarest = min(curves.false_alarm[curves.false_alarm > 0].min() for curves in systems.values())
     left = 100 * np.clip(rarest, 1e-6, 1e-3)
     figure, axes = panel(2.4, xlabel="False alarm rate (%)", ylabel="Hit rate (%)", xscale="log", xlim=(left, 100))
@@ -146,36 +153,48 @@ def _roc(systems: Mapping[str, Curves]) -> Figure:
         entries.append((line, _with_eer(name, curves)))
     lowest = min(axes.dataLim.y0, 90)
     axes.set_ylim(lowest, 100 + (100 - lowest) / 50)
-    legend_below(figure, entries)
+    _minor_ticks_as_one_line(axes)
+    figure.legend_below(entries)
     return figure
 
 
-@style.context(PAPER_STYLE)
-def _scores(systems: Mapping[str, Curves]) -> Figure:
+def _density(axes: Axes, shares: np.ndarray, edges: np.ndarray, **look: Any) -> StepPatch:
+    """`Axes.stairs` would look for the limits one segment at a time."""
+    density = shares / np.diff(edges)
+    axes.add_artist(steps := StepPatch(density, edges, **look))
+    steps.sticky_edges.y.append(0)
+    axes.update_datalim([(edges[0], 0), (edges[-1], density.max())])
+    return steps
+
+
+def _scores(systems: Mapping[str, Curves]) -> Sheet:
     columns = 1 if len(systems) <= 5 else 2
     rows = -(-len(systems) // columns)
     titles = [_with_eer(name, curves) for name, curves in systems.items()]
-    height, gap = max(0.8, 1.8 / rows), 0.45 + 0.13 * max(title.count("\n") for title in titles)
-    figure = Figure(figsize=(PANEL_INCHES * (1.2 * columns - 0.2), rows * (height + gap) - gap))
+    # Scores on an extreme scale put a power of ten above the vertical axis, and another below the horizontal one.
+    has_powers = not all(1e-4 < np.ptp(curves.edges) < 5e3 for curves in systems.values())
+    height, gap = max(0.8, 1.8 / rows), 0.45 + 0.25 * has_powers + 0.13 * max(title.count("\n") for title in titles)
+    figure = Sheet(PANEL_INCHES * (1.2 * columns - 0.2), rows * (height + gap) - gap)
     grid = figure.add_gridspec(rows, columns, left=0, right=1, bottom=0, top=1, wspace=0.2, hspace=gap / height)
     hard = None
     for number, (title, curves) in enumerate(zip(titles, systems.values(), strict=True)):
-        axes = figure.add_subplot(grid[number], title=title, ylabel="Density")
+        axes = figure.add_subplot(grid[number], ylabel="Density")
+        axes.set_title(title, pad=12 if has_powers else None)
         axes.set_xlabel("Score" if number >= len(systems) - columns else "")
-        widths = np.diff(curves.edges)
-        nontarget = axes.stairs(curves.nontarget_shares / widths, curves.edges, fill=True, color="0.78")
-        axes.stairs(curves.target_shares / widths, curves.edges, linewidth=1.1, color=system_style(number)["color"])
+        nontarget = _density(axes, curves.nontarget_shares, curves.edges, color="0.78", linewidth=0)
+        colour = system_style(number)["color"]
+        _density(axes, curves.target_shares, curves.edges, color=colour, linewidth=1.1, fill=False)
+        axes.autoscale_view()
         threshold = axes.axvline(curves.threshold, color="0.2", linewidth=0.7)
         if curves.hard_threshold is not None:
             hard = axes.axvline(curves.hard_threshold, color="0.2", linewidth=0.9, linestyle="--")
     target = Patch(fill=False, edgecolor="0.2")
-    legend_below(figure, [(nontarget, "Non-target"), (target, "Target"), (threshold, "EER threshold")], columns=3)
-    legend_below(figure, [(hard, "Hard-trial threshold")] if hard else [])
+    figure.legend_below([(nontarget, "Non-target"), (target, "Target"), (threshold, "EER threshold")], columns=3)
+    figure.legend_below([(hard, "Hard-trial threshold")] if hard else [])
     return figure
 
 
-@style.context(PAPER_STYLE)
-def _bayes_error(systems: Mapping[str, Curves]) -> Figure:
+def _bayes_error(systems: Mapping[str, Curves]) -> Sheet:
     figure, axes = panel(2.4, xlabel="Prior log odds", ylabel="Normalized Bayes error rate", ylim=(0, 1.2), xmargin=0)
     axes.locator_params("x", nbins=4)
     entries = []
@@ -194,33 +213,43 @@ def _bayes_error(systems: Mapping[str, Curves]) -> Figure:
     costs = sorted({(point.log_odds, point.p_target) for curves in systems.values() for point in curves.points})
     if marks := [axes.axvline(log_odds, color="0.2", linewidth=0.7, linestyle=":") for log_odds, _ in costs]:
         key.append((marks[0], "P(tar) " + ", ".join(f"{p_target:g}" for _, p_target in costs)))
-    legend_below(figure, entries)
-    legend_below(figure, key, columns=2)
+    figure.legend_below(entries)
+    figure.legend_below(key, columns=2)
     return figure
 
 
-def _confusion(systems: Mapping[str, Any]) -> Figure:
-    """A panel for each system's entry. Labels get the room they need, up to a limit past which they are left out."""
+def _confusion(systems: Mapping[str, Any]) -> Sheet:
+    """A panel for each system's entry. The outer ones name the languages, unless those are too many."""
     languages = next(iter(systems.values()))["languages"]
     is_labelled, across = len(languages) <= MOST_LABELLED_LANGUAGES, int(np.ceil(np.sqrt(len(systems))))
-    side, down = max(PANEL_INCHES, 0.11 * len(languages) * is_labelled) + 0.7, -(-len(systems) // across)
-    figure = Figure(figsize=(side * across + 0.6, side * down), layout="compressed")
-    for number, (name, confusion) in enumerate(systems.items(), 1):
+    side, down = max(PANEL_INCHES, 0.11 * len(languages) * is_labelled), -(-len(systems) // across)
+    titles = list(map(wrapped, systems))
+    gap = 0.3 + 0.13 * max(title.count("\n") for title in titles)
+    figure = Sheet(across * (side + gap) - gap, down * (side + gap) - gap)
+    grid = figure.add_gridspec(down, across, left=0, right=1, bottom=0, top=1, wspace=gap / side, hspace=gap / side)
+    for number, (title, confusion) in enumerate(zip(titles, systems.values(), strict=True)):
         rows = confusion_rows(confusion)
         tests = np.array(list(rows.values()), float)
-        axes = figure.add_subplot(down, across, number, title=wrapped(name), xlabel="Highest score", ylabel="Spoken")
-        image = axes.imshow(100 * tests / tests.sum(axis=1, keepdims=True).clip(1), cmap="Blues", vmin=0, vmax=100)
+        axes = figure.add_subplot(grid[number], title=title)
+        shares = 100 * tests / tests.sum(axis=1, keepdims=True).clip(1)
+        image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100, aspect="auto")
         axes.grid(False)
-        if is_labelled:
-            axes.set_xticks(range(len(languages)), list(map(shortened, languages)), rotation=90, fontsize=6.5)
-            axes.set_yticks(range(len(rows)), list(map(shortened, rows)), fontsize=6.5)
-    figure.colorbar(image, ax=figure.axes, label="Share of a language's tests (%)", shrink=0.8 / down)
-    figure.draw_without_rendering()
-    figure.set_layout_engine("none")
+        for axis, is_outer, label, names, rotation in (
+            (axes.xaxis, number + across >= len(systems), "Highest score", languages, 90),
+            (axes.yaxis, number % across == 0, "Spoken", rows, 0),
+        ):
+            axis.set_label_text(label * is_outer)
+            if not is_outer:
+                axis.set_ticks([])
+            elif is_labelled:
+                axis.set_ticks(range(len(names)), list(map(shortened, names)), rotation=rotation, fontsize=6.5)
+    width, height = figure.get_size_inches()
+    bar = figure.add_axes((1 + 0.15 / width, 1 - side / height, 0.12 / width, side / height))
+    figure.colorbar(image, bar, label="Share of a language's tests (%)")
     return figure
 
 
-PLOTS: dict[str, Callable[[Mapping[str, Curves]], Figure]] = {
+PLOTS: dict[str, Callable[[Mapping[str, Curves]], Sheet]] = {
     "det": _det,
     "roc": _roc,
     "scores": _scores,
@@ -237,12 +266,7 @@ def save_plot(kind: str, systems: Mapping[str, Any], title: str, paths: Sequence
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # once for each letter and plot; see `lacks_letters`
         figure = (PLOTS | HARD_PLOTS | {"confusion": _confusion, "sweep": sweep_figure})[kind](systems)
-        if title:
-            bottom = (figure.get_tightbbox().y1 + 0.06) / figure.get_figheight()
-            figure.suptitle(wrapped(title), y=bottom, verticalalignment="bottom", fontsize=9)
-        bounds = figure.get_tightbbox().padded(0.04)
-        for path in paths:
-            figure.savefig(path, bbox_inches=bounds, metadata=UNDATED.get(path.suffix.lower()))
+        figure.save(title, paths)
 
 
 @style.context(PAPER_STYLE)

@@ -10,6 +10,7 @@ import polars as pl
 from evalframe.formats.scores import write_figures
 from evalframe.report.cells import Cell, Table, as_cell, printable
 
+PLAIN_NUMBER = re.compile(r"[0-9]+(?:[.,][0-9]+)*")  # most cells, which need no escapes
 # Markup, and what some renderers would make a link of.
 MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$^@]|:(?=/)|(?<=www)\.", re.IGNORECASE)
 LATEX_SPECIAL = str.maketrans(
@@ -53,6 +54,8 @@ def all_notes(table: Table) -> list[str]:
 
 
 def _markdown(text: str) -> str:
+    if PLAIN_NUMBER.fullmatch(text):
+        return text
     return re.sub("^ | $", "&#32;", MARKDOWN_SPECIAL.sub(r"\\\g<0>", printable(text)))
 
 
@@ -69,6 +72,8 @@ def _latex(text: str) -> str:
 
 
 def _latex_number(text: str) -> str:
+    if PLAIN_NUMBER.fullmatch(text):
+        return text
     return re.sub(r"(?<![^ (])-(?=\d)", "$-$", _latex(text))
 
 

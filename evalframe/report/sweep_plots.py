@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from evalframe.report.canvas import COLOURS, PANEL_INCHES, legend_below, shortened, system_style, wrapped
+from evalframe.report.canvas import COLOURS, Sheet, shortened, system_style, wrapped
 from evalframe.report.cells import Entry
 from evalframe.report.figure_tables import COLUMNS
 from evalframe.report.sweep_tables import metric_name, value_text
 from evalframe.sweep.axes import SAMPLE, is_numeric
 
-MOST_TICKS = 7
+MOST_TICKS, MOST_NAMES = 7, 20
 BEST: dict[str, Any] = {"marker": "*", "markersize": 11, "color": "#F0E442", "markeredgecolor": "0.1", "linestyle": ""}
 
 
@@ -48,9 +47,9 @@ def _others(entry: Entry, keys: Sequence[str]) -> str:
     return ", ".join(f"{key} = {value_text(value)}" for key, value in entry["point"].items() if key not in keys)
 
 
-def sweep_figure(drawn: Entry) -> Figure:
+def sweep_figure(drawn: Entry) -> Sheet:
     keys, lines, figures = drawn["keys"], drawn["lines"], drawn["figures"]
-    figure = Figure(figsize=(PANEL_INCHES, PANEL_INCHES))
+    figure = Sheet()
     panels = figure.subplots(2, sharex=True, gridspec_kw={"left": 0, "right": 1, "bottom": 0, "top": 1, "hspace": 0.08})
     points = [one for line in lines.values() for one in line]
     places, is_scale = _horizontal(panels[-1], keys, points)
@@ -72,7 +71,7 @@ def sweep_figure(drawn: Entry) -> Figure:
         for one in (one for one in points if one["chosen"] and one[name] is not None):
             axes.plot(places[one["label"]], unit * one[name], zorder=1.8, **BEST)
             legend[drawn["chosen"] + " on these trials, so optimistic" * one["optimistic"]] = Line2D([], [], **BEST)
-    legend_below(figure, [(handle, wrapped(text)) for text, handle in legend.items() if text])
+    figure.legend_below([(handle, wrapped(text)) for text, handle in legend.items() if text])
     return figure
 
 
@@ -84,9 +83,11 @@ def _horizontal(axes: Axes, keys: Sequence[str], points: Sequence[Entry]) -> tup
     if not all(is_numeric(row) and len({*row}) == 1 for row in rows.values()):
         names = list(dict.fromkeys(texts.values()))
         slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if sum(map(len, names)) > 36 else {}
-        axes.set_xticks(range(len(names)), list(map(shortened, names)), **slant)
+        step = -(-len(names) // MOST_NAMES)
+        axes.set_xticks(range(0, len(names), step), list(map(shortened, names[::step])), **slant)
         axes.set_xlim(-0.5, len(names) - 0.5)
-        return {label: names.index(text) for label, text in texts.items()}, False
+        places = {name: at for at, name in enumerate(names)}
+        return {label: places[text] for label, text in texts.items()}, False
     ticks = dict(sorted((row[0], texts[label]) for label, row in rows.items()))
     if min(ticks) > 0 and max(ticks) >= 20 * min(ticks):
         axes.set_xscale("log")
