@@ -12,14 +12,16 @@ from evalframe.engine.locations import locate
 from evalframe.engine.outcomes import SetOutcome
 from evalframe.engine.views import reading
 from evalframe.errors import Problems
+from evalframe.overrides import with_sweep
 from evalframe.plan.size import measure
 from evalframe.running import default_out, noting_drops, read_sets, with_systems
 from evalframe.studies import ExperimentSource
+from evalframe.sweep.points import failure_messages
 
 Rows = Sequence[Mapping[str, Any]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class JobSize:
     """A row for each trial set, trained system and kind of stage, and what a run would warn of.
 
@@ -34,6 +36,12 @@ class JobSize:
     needs: Mapping[str, int]
     failing: Mapping[str, str]
 
+    def __repr__(self) -> str:
+        from evalframe.report.tables import size_text
+
+        notes = [*(f"Warning: {text}" for text in self.warnings), *failure_messages(self.failing, "would fail")]
+        return "\n".join([size_text(vars(self)), *notes])
+
 
 def check(
     experiment: ExperimentSource,
@@ -42,10 +50,11 @@ def check(
     out: str | Path | None = None,
     store: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
+    sweep: Mapping[str, Any] | None = None,
     allow_commands: bool = False,
 ) -> JobSize:
     """The size of the job, or InputError with every problem in its inputs. Computes and keeps nothing."""
-    plan = read_sets(experiment, protocol, overrides, allow_commands, Problems())
+    plan = read_sets(experiment, protocol, with_sweep(overrides, sweep), allow_commands, Problems())
     kept = locate(store or Path(out or default_out(experiment, protocol)).expanduser() / "store")
     with (
         tempfile.TemporaryDirectory(prefix="evalframe-") as folder,

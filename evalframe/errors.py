@@ -19,6 +19,10 @@ class InputError(Exception):
             return problems[0]
         return "\n".join([f"{len(problems)} problems:", *(f"- {problem}" for problem in problems)])
 
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of the frames, which say nothing about the input."""
+        return [f"{type(self).__name__}: {self}"]
+
 
 class UnusableUtterance(InputError):
     """One utterance cannot give a vector. The run may drop it if the user allows that."""

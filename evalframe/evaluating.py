@@ -1,18 +1,18 @@
-"""`eval` and `fuse`: short ways to write an experiment whose systems are score files."""
+"""`eval` and `fuse`: short ways to write an experiment whose systems are score files or embeddings."""
 
 import re
-import shutil
-import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from evalframe.arguments import FUSED, Copies, File, Source, Sources, copies, holds_embeddings, is_path, listed, named
 from evalframe.engine.cluster import choose_cluster
 from evalframe.errors import InputError, counted
-from evalframe.experiment import Experiment
+from evalframe.experiment import Experiment, ScoreFiles
 from evalframe.exporting import check_export, export
+from evalframe.formats.opening import open_trials
 from evalframe.loading import load_experiment
 from evalframe.plan.jobs import Plan
 from evalframe.plan.reading import read_plan
@@ -20,24 +20,22 @@ from evalframe.results import Run
 from evalframe.running import carry_out, choose_plots
 from evalframe.settings import SettingsError
 
-File = str | Path
-Files = File | Sequence[File] | Mapping[str, File]
-FUSED = "fused"
 SETTING_PATH = re.compile(r"^(?:\w+\.)+([A-Za-z_]+)(?:\.\d+)?:")  # protocol.cost.p_target.0 is the option p_target
-ENDINGS = re.compile(r"(?<=.)(\.(txt|tsv|csv|scores?|parquet|h5|hdf5|table))?(\.gz)?$", re.IGNORECASE)
 
 
 def eval(
-    scores: Files,
+    scores: Sources,
     *,
-    key: File | None = None,
+    key: Source | None = None,
+    embeddings: bool = False,
+    enroll: Source | None = None,
     format: str | None = None,
     columns: Any = None,
     system_by: str | None = None,
     likelihoods: bool | None = None,
     key_format: str | None = None,
     key_columns: Any = None,
-    meta: Files = (),
+    meta: Sources = (),
     drop_unusable: bool = False,
     out: File | None = None,
     store: File | None = None,
@@ -52,37 +50,51 @@ def eval(
 ) -> Run:
     """The figures of score files, or of a mapping of names to files. With no `key`, the first file's labels serve.
 
+    A data frame or a dictionary of columns may stand for a file. With `embeddings`, each system is a file, folder or
+    glob of vectors, or a dictionary of ids to vectors, and the key's trials are scored by the cosine.
+
     Further keywords are those of an experiment's [protocol], such as task, cost, eer, by, where, ci and ids.
     """
     where, plots = choose_cluster(cluster, workers, memory), choose_plots(report, title, plot_formats)
-    named = _named(scores)
+    systems = named(scores, globs=not embeddings)
     reading = {"format": format, "columns": columns, "system_by": system_by, "likelihoods": likelihoods}
-    with _readable() as readable:
+    if embeddings and key is None:
+        raise InputError("Embeddings need a trial list. Give it with --key.")
+    if embeddings and (given := [name for name, value in reading.items() if value is not None]):
+        raise InputError(f"{given[0]} is for score files, and not for embeddings.")
+    with copies() as saved:
         settings = {
             "protocol": {
-                "trials": key and readable(key),
-                "format": key_format,
-                "columns": key_columns,
-                "meta": [*map(readable, listed_files(meta))],
-                **protocol,
+                "trials": saved.trials(key, "key"),
+                **({} if enroll is None else {"enroll": saved.text(enroll, "enroll")}),
+                **_protocol(saved, key_format, key_columns, meta, protocol),
             },
-            "systems": [{"scores": readable(path), **reading} for path in named.values()],
+            "systems": [
+                {"vectors": {"kind": "file", "path": saved.vectors(source, name)}, "model": "cosine"}
+                if embeddings
+                else {"scores": saved.trials(source, name), **reading}
+                for name, source in systems.items()
+            ],
             "drop_unusable": drop_unusable,
         }
-        plan = read_plan(_experiment(settings, list(named)))
-        _require_labels(plan, None, "--key")
-        return carry_out(plan, where, out, store, plots, progress)
+        plan = _plan(_experiment(settings, list(systems)), {None: "--key"})
+        try:
+            return carry_out(plan, where, out, store, plots, progress)
+        except InputError as error:
+            if embeddings and len({re.sub(r"\d+", "", name) for name in systems}) == 1 < len(systems):
+                error.args += ("Each file is a system. If they are parts of one, give their folder or a quoted glob.",)
+            raise
 
 
 def fuse(
-    scores: Files,
+    scores: Sources,
     *,
     out: File,
-    key: File | None = None,
+    key: Source | None = None,
     method: str | None = None,
     weights: Sequence[float] | None = None,
-    train: Files = (),
-    train_key: File | None = None,
+    train: Sources = (),
+    train_key: Source | None = None,
     folds: int | None = None,
     prior: float | None = None,
     norm: str | None = None,
@@ -92,7 +104,7 @@ def fuse(
     likelihoods: bool | None = None,
     key_format: str | None = None,
     key_columns: Any = None,
-    meta: Files = (),
+    meta: Sources = (),
     drop_unusable: bool = False,
     workers: int | None = None,
     memory: str | int | None = None,
@@ -105,8 +117,9 @@ def fuse(
     The result has the system "fused", on the set "eval" if there is also the set "train". Further keywords are as
     for `eval`.
     """
-    where, named, development = choose_cluster(cluster, workers, memory), _named(scores), listed_files(train)
-    learns = bool(development or train_key or folds)
+    where, out = choose_cluster(cluster, workers, memory), Path(out).expanduser()
+    systems, development, meta = named(scores), listed(train), listed(meta)
+    learns = bool(development or folds) or train_key is not None
     method = (method or ("logistic" if learns else "sum")).lower()
     if method == "logistic" and bool(development) == bool(folds):
         raise InputError("Logistic regression learns either from --train files (with --train-key), or in --folds.")
@@ -114,43 +127,35 @@ def fuse(
         raise InputError("A sum learns nothing. Use --method logistic, or leave out --train, --folds and --prior.")
     if method == "logistic" and (weights or norm):
         raise InputError("Logistic regression learns its weights. Leave out --weights and --norm, or use --method sum.")
-    if development and len(development) != len(named):
-        raise InputError(f"Give one --train file for each of the {counted(len(named), 'score file')}, in their order.")
-    if method == "sum" and len(named) < 2:
+    if development and len(development) != len(systems):
+        raise InputError(
+            f"Give one --train file for each of the {counted(len(systems), 'score file')}, in their order."
+        )
+    if method == "sum" and len(systems) < 2:
         raise InputError("A sum needs two score files. To calibrate one, give --train or --folds.")
-    if any(
-        Path(out).resolve() == Path(one).resolve()
-        for one in [*named.values(), *development, *listed_files(meta), key, train_key]
-        if one
-    ):
+    inputs: list[Any] = [*systems.values(), *development, *meta, key, train_key]
+    if any(out.resolve() == Path(one).expanduser().resolve() for one in inputs if is_path(one)):
         raise InputError(f"{out} is one of the inputs. Choose another file to write.")
-    check_export(out_format, Path(out))
+    check_export(out_format, out)
 
     options = {"weights": weights, "folds": folds, "prior": prior, "norm": norm, "on": "train" if development else None}
     fusion = {"kind": method, **{name: value for name, value in options.items() if value is not None}}
-    with _readable() as readable:
-        files: list[Any] = [readable(path) for path in named.values()]
-        trials = {"trials": key and readable(key)}
-        settings: dict[str, Any] = {
-            "protocol": {
-                "format": key_format,
-                "columns": key_columns,
-                "meta": [*map(readable, listed_files(meta))],
-                **protocol,
-            }
-        }
+    with copies() as saved:
+        files: list[Any] = [saved.trials(source, name) for name, source in systems.items()]
+        trials = {"trials": saved.trials(key, "key")}
+        settings: dict[str, Any] = {"protocol": _protocol(saved, key_format, key_columns, meta, protocol)}
         if development:
-            files = [{"eval": own, "train": readable(other)} for own, other in zip(files, development, strict=True)]
-            settings["sets"] = {"train": {"trials": train_key and readable(train_key)}, "eval": trials}
+            files = [
+                {"eval": own, "train": saved.trials(other, "train")}
+                for own, other in zip(files, development, strict=True)
+            ]
+            settings["sets"] = {"train": {"trials": saved.trials(train_key, "train_key")}, "eval": trials}
         else:
             settings["protocol"] |= trials
         reading = {"format": format, "columns": columns, "likelihoods": likelihoods}
         settings["systems"] = [{"scores": one, **reading} for one in files]
-        experiment = _experiment(settings | {"drop_unusable": drop_unusable}, list(named), fusion)
-        if learns:  # read without the fusion first, so that missing labels are reported in the command's own terms
-            unfused = read_plan(experiment.model_copy(update={"fusions": {}}))
-            _require_labels(unfused, *(("train", "--train-key") if development else (None, "--key")))
-        plan = read_plan(experiment)
+        experiment = _experiment(settings | {"drop_unusable": drop_unusable}, list(systems), fusion)
+        plan = _plan(experiment, {"train": "--train-key"} if development else {None: "--key"} if learns else {})
         # Scores to be submitted have no labels, and that needs no warning.
         plan = replace(plan, warnings=[text for text in plan.warnings if "has no label column" not in text])
         finished = carry_out(plan, where, None, None, None, progress)
@@ -158,23 +163,10 @@ def fuse(
     return finished
 
 
-def listed_files(files: Files) -> list[File]:
-    return [files] if isinstance(files, str | Path) else list(files.values() if isinstance(files, Mapping) else files)
-
-
-def _named(scores: Files) -> dict[str, File]:
-    """A file is named by as much of the end of its path as tells it from the others."""
-    if not (files := listed_files(scores)):
-        raise InputError("Give at least one score file.")
-    if isinstance(scores, Mapping):
-        return dict(scores)
-    parts = [Path(file).absolute().parts for file in files]
-    for depth in range(1, max(map(len, parts)) + 1):
-        whole = ["/".join(own[-depth:]) for own in parts]
-        for names in ([ENDINGS.sub("", name, 1) for name in whole], whole):
-            if len({*names} - {FUSED}) == len(files):
-                return dict(zip(names, files, strict=True))
-    return {f"{Path(file).name} ({number})": file for number, file in enumerate(files, 1)}
+def _protocol(
+    saved: Copies, format: str | None, columns: Any, meta: Sources, others: Mapping[str, Any]
+) -> dict[str, Any]:
+    return {"format": format, "columns": columns, "meta": [saved.text(one, "meta") for one in listed(meta)], **others}
 
 
 def _experiment(settings: dict[str, Any], names: Sequence[str], fusion: dict[str, Any] | None = None) -> Experiment:
@@ -193,33 +185,34 @@ def _experiment(settings: dict[str, Any], names: Sequence[str], fusion: dict[str
     )
 
 
-def _require_labels(plan: Plan, set_name: str | None, option: str) -> None:
-    trial_set = next(one for one in plan.sets if one.name == set_name)
-    if not trial_set.labelled:
-        file = trial_set.key.file
-        raise InputError(f"{file.path}, read as {file.description}, has no labels. Give a key that has, with {option}.")
-
-
-@contextmanager
-def _readable() -> Iterator[Callable[[File], Path]]:
-    """Files are read more than once, so a pipe such as <(sort scores) is saved first."""
-    with tempfile.TemporaryDirectory(prefix="evalframe-") as folder:
-        pipes: dict[str, str] = {}
-
-        def readable(file: File) -> Path:
-            if not (path := Path(file).expanduser()).is_fifo():
-                return path
-            with path.open("rb") as pipe, (saved := Path(tempfile.mkdtemp(dir=folder), path.name)).open("wb") as copy:
-                shutil.copyfileobj(pipe, copy)
-            pipes[str(saved)] = str(path)
-            return saved
-
-        try:
-            yield readable
-        except InputError as error:
-            if not pipes:
-                raise
-            named = (
-                re.sub("|".join(map(re.escape, pipes)), lambda copy: pipes[copy[0]], one) for one in error.problems
+def _plan(experiment: Experiment, labelled: Mapping[str | None, str]) -> Plan:
+    """`labelled` has the sets that need labels, and the option that gives each its key."""
+    try:
+        plan = read_plan(experiment)
+    except InputError as error:
+        if experiment.fusions:  # without it, missing labels are reported in the command's own terms
+            _plan(experiment.model_copy(update={"fusions": {}}), labelled)
+        hints = filter(None, map(_mistaken_for_scores, experiment.score_files.values()))
+        raise InputError(*hints, *error.problems) from error
+    for one in plan.sets:
+        if one.name in labelled and not one.labelled:
+            file, option = one.key.file, labelled[one.name]
+            raise InputError(
+                f"{file.path}, read as {file.description}, has no labels. Give a key that has, with {option}."
             )
-            raise InputError(*named) from error
+    return plan
+
+
+def _mistaken_for_scores(system: ScoreFiles) -> str | None:
+    """What to do with its file, if that is something else."""
+    if not isinstance(path := system.scores, Path) or system.format or system.columns:
+        return None
+    with suppress(InputError):
+        open_trials(path, scores=True)
+        return None
+    if holds_embeddings(path):
+        return f"{path} seems to hold embeddings. To score them, give eval --embeddings."
+    with suppress(InputError):
+        if "label" in open_trials(path, scores=False):
+            return f"{path} seems to be a key. It goes after --key, as in: evalframe eval SCORES --key KEY"
+    return None

@@ -299,10 +299,6 @@ class Experiment(Members):
             sets[name] = self.protocol.model_copy(update=dict.fromkeys(replaced)).overridden_by(changes)
         return sets
 
-    @model_validator(mode="after")
-    def _names_resolve(self) -> Self:
-        return self.with_names_checked()
-
     def with_names_checked(self) -> Self:
         if not self.systems:
             raise ValueError("there is no system; add a table such as [systems.glds]")
@@ -345,3 +341,5 @@ class Experiment(Members):
                 raise ValueError(f"fusions.{name} lists a system twice")
             known[name] = None
         return self
+
+    _names_checked = model_validator(mode="after")(with_names_checked)

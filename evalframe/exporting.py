@@ -43,7 +43,7 @@ def export(
     test_condition: str | None = None,
 ) -> Path:
     """Write scores in the trial list's order, or a folder of models (libsvm). The rest is for NIST's records."""
-    run, out, format = run if isinstance(run, Run) else open_run(run), Path(out), format.lower()
+    run, out, format = run if isinstance(run, Run) else open_run(run), Path(out).expanduser(), format.lower()
     check_export(format, out)
     with reading(), writing(out, ""):
         if format == "libsvm":

@@ -8,7 +8,7 @@ from typing import Any
 
 from evalframe.errors import Problems
 from evalframe.experiment import Experiment, System
-from evalframe.overrides import MEMBERS, path_of, replaced
+from evalframe.overrides import MEMBERS, KeyPath, path_of, replaced
 from evalframe.settings import SettingsError, validate
 from evalframe.studies import ExperimentSource, read_tables
 from evalframe.sweep.axes import flattened, read_axes
@@ -46,14 +46,20 @@ def load_experiment(
             else:
                 members[name] = member_table(kind, name, table, within(changes, kind, name))
         tables = tables | {kind: members}
-    experiment = _validated(tables, file, problems)
+    experiment = _validated(tables, file, problems, changes)
     return expansion.applied_to(experiment) if expansion and not (problems and problems.found) else experiment
 
 
-def _validated(data: dict[str, Any], file: Path | None, problems: Problems | None) -> Experiment:
+def _validated(
+    data: dict[str, Any], file: Path | None, problems: Problems | None, changes: Mapping[KeyPath, Any]
+) -> Experiment:
     try:
         return validate(Experiment, data, file)
     except SettingsError as error:
+        for path, value in changes.items():
+            is_several = isinstance(value, list | tuple | range) or (isinstance(value, str) and "," in value)
+            if is_several and path[0] in MEMBERS and path in error.keys:
+                error.args += (f"An override gives {'.'.join(path[1:])} one value. To try several, use --sweep.",)
         if problems:
             with suppress(SettingsError):
                 rest = validate(Experiment, _without(data, error.keys), file)

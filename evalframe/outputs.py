@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +63,8 @@ def unsaved_run(executed: Executed) -> Run:
         }
         for outcome in outcomes
     ]
-    return Run(Path.cwd(), {"format": RUN_FORMAT, "files": [], "sets": sets, "results": results}, held)
+    measured = {outcome.trial_set.name: outcome.systems for outcome in outcomes if outcome.trial_set.labelled}
+    return Run(Path.cwd(), {"format": RUN_FORMAT, "files": [], "sets": sets, "results": results}, held, None, measured)
 
 
 def _references(artifacts: Mapping[str, Artifact], held: dict[str, Artifact]) -> dict[str, dict[str, str]]:
@@ -124,10 +125,10 @@ def _sweep_entry(executed: Executed) -> dict[str, Any] | None:
 
 
 def saved_run(folder: Path, executed: Executed, plots: Plots | None) -> Run:
-    index, outcomes = unsaved_run(executed).index, executed.outcomes
-    for entry, outcome in zip(index["sets"], outcomes, strict=True):
+    unsaved, outcomes = unsaved_run(executed), executed.outcomes
+    for entry, outcome in zip(unsaved.index["sets"], outcomes, strict=True):
         entry |= record_of(outcome)
-    return write_outputs(folder, index, outcomes, plots)
+    return replace(write_outputs(folder, unsaved.index, outcomes, plots), measured=unsaved.measured)
 
 
 def write_outputs(folder: Path, index: dict[str, Any], outcomes: Sequence[SetOutcome], plots: Plots | None) -> Run:

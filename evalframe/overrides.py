@@ -79,7 +79,27 @@ def parse_override(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not equals:
         raise InputError(f"An override is KEY=VALUE, such as glds.model.C=1, not '{text}'.")
+    return key.strip(), _parsed(value)
+
+
+def parse_sweep(text: str) -> tuple[str, Any]:
+    """KEY=A,B,C, or KEY= and a TOML list or distribution."""
+    key, equals, values = text.partition("=")
+    if not (equals and values.strip()):
+        raise InputError(f"A sweep is KEY=VALUES, such as glds.model.C=0.1,1,10, not '{text}'.")
+    whole = _parsed(values)
+    if isinstance(whole, list | dict) or key.strip() in ("samples", "seed"):
+        return key.strip(), whole
+    each = _parsed(f"[{values}]")
+    return key.strip(), each if isinstance(each, list) else list(map(_parsed, values.split(",")))
+
+
+def _parsed(text: str) -> Any:
     try:
-        return key.strip(), tomllib.loads(f"value = {value}")["value"]
+        return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
-        return key.strip(), value.strip()
+        return text.strip()
+
+
+def with_sweep(overrides: Mapping[str, Any] | None, sweep: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {**(overrides or {}), **{f"sweep.{key}": values for key, values in (sweep or {}).items()}}

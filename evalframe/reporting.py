@@ -1,12 +1,13 @@
 """What a run leaves for people to read: plots, tables, and a page that holds them all."""
 
 import logging
-from collections.abc import Generator, Iterator, Sequence
+import tempfile
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from evalframe.engine.outcomes import SetOutcome, SystemOutcome
-from evalframe.errors import counted, some
+from evalframe.errors import InputError, counted, some, suggestion
 from evalframe.formats.files import suffix_of
 from evalframe.metrics.costs import Prior
 from evalframe.report import plots, setting_tables, sweep_tables
@@ -17,6 +18,7 @@ from evalframe.report.page import page_html
 from evalframe.report.rendering import as_latex, as_markdown, write_csv
 from evalframe.report.sections import Chapter, Section, figure_sections, hard_sections, sweep_section
 from evalframe.report.sweep_plots import curves_of
+from evalframe.results import Run
 from evalframe.sweep.points import leading
 
 REPORT_FILE = "report.html"
@@ -62,6 +64,24 @@ def write_report(
         yield from _write_tables(folder, chapter)
     warnings = setting_tables.without_folders(results["warnings"], settings)
     yield _write(folder, REPORT_FILE, page_html(title or "Evaluation report", _summary(results), warnings, chapters))
+
+
+def plot_png(run: Run, kind: str, name: str | None) -> bytes:
+    """A plot of the set `name`. It is drawn anew if it can be, since a later run may have replaced the folder's."""
+    hard = next(iter(_of_set(run.results["hard"], name)), None)
+    drawn = _to_draw(run.measured[name], hard) if name in run.measured else {}
+    if kind in drawn:
+        with tempfile.TemporaryDirectory(prefix="evalframe-") as folder:
+            plots.save_plot(kind, drawn[kind], name or "", [path := Path(folder, "plot.png")])
+            return path.read_bytes()
+    ending = f"{suffix_of(name)}.png"
+    files = (run.folder / one for one in run.index["files"] if one.endswith(ending))
+    written = {file.name.removesuffix(ending): file for file in files if file.exists()}
+    if kind in written:
+        return written[kind].read_bytes()
+    if not (drawn or written):
+        raise InputError("The run has no plots. They need labels, and once it is reopened, its report's PNG files.")
+    raise InputError(f"The run has no plot '{kind}'. {suggestion(kind, [*drawn, *written])}")
 
 
 def _of_set(entries: Sequence[Entry], name: str | None) -> list[Entry]:
@@ -110,7 +130,7 @@ def _write_plots(
 ) -> Generator[str, None, dict[str, bytes]]:
     trial_set = outcome.trial_set
     pngs: dict[str, bytes] = {}
-    for kind, drawn in _to_draw(outcome, hard).items():
+    for kind, drawn in _to_draw(outcome.systems, hard).items():
         stem = folder / f"{kind}{trial_set.suffix}"
         pngs[kind] = yield from _write_plot(stem, kind, drawn, [title, trial_set.name], formats)
     return pngs
@@ -139,12 +159,12 @@ def _write_sweeps(
     return sections
 
 
-def _to_draw(outcome: SetOutcome, hard: Entry | None) -> dict[str, Entry]:
+def _to_draw(systems: Mapping[str, SystemOutcome], hard: Entry | None) -> dict[str, Entry]:
     thresholds = dict(zip(hard["systems"], hard["thresholds"], strict=True)) if hard and hard["at"] != "eer" else {}
-    curves = {name: _curves(system, thresholds.get(name)) for name, system in outcome.systems.items()}
+    curves = {name: _curves(system, thresholds.get(name)) for name, system in systems.items()}
     drawn: dict[str, Entry] = dict.fromkeys(plots.PLOTS, curves)
-    if outcome.trial_set.of_languages:
-        drawn["confusion"] = {name: one.entry["confusion"] for name, one in outcome.systems.items()}
+    if all((confusions := {name: one.entry.get("confusion") for name, one in systems.items()}).values()):
+        drawn["confusion"] = confusions
     if hard:
         study = hard["study"]
         wanted = {"overlap": True, "hard-counts": study, "eer-ratio": study and study["ratios"]}

@@ -19,6 +19,8 @@ from evalframe.sweep.points import leading
 if TYPE_CHECKING:
     import xarray
 
+    from evalframe.engine.outcomes import SystemOutcome
+
 RUN_FORMAT = 2
 RESULTS_FILE = "results.json"
 INDEX_FILE = "run.json"
@@ -28,17 +30,29 @@ ENTRY_DEFAULTS = {"outside_key": 0, "trained_on_trials": 0, "ratios": False} | d
 NOT_VECTORS = ("models", "scores", "per_model", "per_test")
 
 
+@dataclass(frozen=True)
+class Plot:
+    """A notebook shows it."""
+
+    png: bytes = field(repr=False)
+
+    def _repr_png_(self) -> bytes:
+        return self.png
+
+
 @dataclass(frozen=True, repr=False)
 class Run:
     """`index` names the artifacts of each set and system, and holds the `results`.
 
     A run that wrote no folder has its artifacts `held`: in memory, or in a temporary store that lasts as long as it.
+    One that this process made has each set's `measured` systems, to draw them.
     """
 
     folder: Path
     index: dict[str, Any]
     held: Mapping[str, Artifact] = field(default_factory=dict)
     temporary_store: object = None
+    measured: Mapping[str | None, Mapping[str, "SystemOutcome"]] = field(default_factory=dict, compare=False)
 
     @property
     def results(self) -> dict[str, Any]:
@@ -127,6 +141,12 @@ class Run:
         with views.reading():
             return views.vectors_array(_choose("role", role, roles))
 
+    def plot(self, kind: str = "det", set: str | None = None) -> Plot:
+        """A plot of the report, by its file's name: det, roc, scores, bayes-error, overlap, confusion and others."""
+        from evalframe.reporting import plot_png
+
+        return Plot(plot_png(self, kind, self.set_entry(set)["name"]))
+
     def artifacts(self, system: str, set: str | None = None) -> dict[str, Artifact]:
         if error := self.figures(system, set).get("error"):
             raise InputError(f"The point {system} failed: {error}")
@@ -171,7 +191,7 @@ def _choose(what: str, name: str, known: Mapping[str, Any]) -> Any:
 
 def open_run(folder: str | Path) -> Run:
     """The run that wrote to this folder."""
-    path = Path(folder).resolve() / INDEX_FILE
+    path = Path(folder).expanduser().resolve() / INDEX_FILE
     try:
         index = json.loads(path.read_text(encoding="utf-8"))
         if (found := index["format"]) not in (1, RUN_FORMAT):

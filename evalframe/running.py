@@ -21,6 +21,7 @@ from evalframe.engine.usage import in_use
 from evalframe.errors import InputError, Problems, counted, suggestion
 from evalframe.loading import load_experiment
 from evalframe.outputs import Plots, saved_run, unsaved_run
+from evalframe.overrides import with_sweep
 from evalframe.plan.inputs import read_by_workers
 from evalframe.plan.jobs import Plan, describe_unusable
 from evalframe.plan.reading import read_plan
@@ -42,6 +43,7 @@ def run(
     out: str | Path | None = None,
     store: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
+    sweep: Mapping[str, Any] | None = None,
     workers: int | None = None,
     memory: str | int | None = None,
     cluster: str | Path | None = None,
@@ -51,14 +53,17 @@ def run(
     title: str | None = None,
     allow_commands: bool = False,
 ) -> Run:
-    """Run an experiment file, or a dictionary of the same shape, reusing whatever the store holds."""
+    """Run an experiment file, or a dictionary of the same shape, reusing whatever the store holds.
+
+    `overrides` gives settings one value, as in {"svc.model.C": 1}, and `sweep` several, as in {"svc.model.C": [1, 10]}.
+    """
     name = name_of(experiment, protocol)
     problems = Problems()
     with problems.caught():
         where = choose_cluster(cluster, workers, memory)
     with problems.caught():
         plots = choose_plots(report, name if title is None else title, plot_formats)
-    plan = read_sets(experiment, protocol, overrides, allow_commands, problems)
+    plan = read_sets(experiment, protocol, with_sweep(overrides, sweep), allow_commands, problems)
     return carry_out(plan, where, out or default_out(experiment, protocol), store, plots, progress, allow_commands)
 
 
@@ -100,7 +105,7 @@ def carry_out(
     if out:
         folder = output_folder(out, plan.sets)
         store = store or folder / "store"
-    elif not store and (where.kind != "embedded" or not _fits_in_memory(plan, where)):
+    elif not store and (where.kind != "embedded" or plan.experiment.trained or not _fits_in_memory(plan, where)):
         store = (temporary := tempfile.TemporaryDirectory(prefix="evalframe-")).name
 
     with _engine(plan, where, open_store(store) if store else None, progress) as engine:

@@ -11,6 +11,7 @@ from evalframe.shipped import shipped
 ExperimentSource = str | Path | Mapping[str, Any]
 
 CORPORA = "corpora"
+EXPERIMENT_FILE = "experiment.toml"
 PATH_KEYS = ("audio", "enroll", "trials", "tests", "background", "cohort", "t_cohort", "z_cohort", "meta")
 # What a whole experiment keeps of its own [protocol] on another one: the keys that say nothing about its corpus.
 PORTABLE_KEYS = ("task", "hard", "eer", "ci", "draws", "miss_at", "false_alarm_at", "cllr", "keep_scores")
@@ -38,7 +39,7 @@ def read_tables(source: ExperimentSource, protocol: str | Path | None) -> tuple[
             )
         tables, path = read_toml(study), corpus
     else:
-        tables, path = read_toml(Path(source)), Path(source)
+        tables = read_toml(path := _experiment_file(source))
     return _on_protocol(tables, corpus) if corpus else tables, path
 
 
@@ -46,8 +47,10 @@ def name_of(source: ExperimentSource, protocol: str | Path | None) -> str:
     """The default title, and the default folder under `runs`."""
     if isinstance(source, Mapping):
         name = "experiment"
+    elif _shipped_study(source):
+        name = Path(source).as_posix().replace("/", "-")
     else:
-        name = Path(source).as_posix().replace("/", "-") if _shipped_study(source) else Path(source).stem
+        name = path.resolve().name if (path := Path(source).expanduser()).is_dir() else path.stem
     if not protocol:
         return name
     corpus = _protocol_file(protocol).resolve()
@@ -55,25 +58,32 @@ def name_of(source: ExperimentSource, protocol: str | Path | None) -> str:
 
 
 def _shipped_study(source: str | Path) -> Path | None:
-    """None if the source is a file, or looks like one."""
-    if (path := Path(source)).suffix or (path.exists() and not path.is_dir()):
+    """None if the source is a file, looks like one, or is a folder that holds one."""
+    if (path := Path(source).expanduser()).suffix or (path.exists() and not path.is_dir()):
         return None
     if (name := path.as_posix()) in (known := shipped_studies()):
         return known[name]
+    if (path / EXPERIMENT_FILE).exists():
+        return None
     if name in shipped_protocols():
         raise InputError(
             f"{name} is a protocol. Write its lists first: evalframe init CORPUS --protocol {name} --out DIR"
         )
+    if path.is_dir():
+        raise InputError(f"{source} has no {EXPERIMENT_FILE}. For recordings, first: evalframe init {source} --out DIR")
     raise InputError(f"'{source}' is neither a file nor a study's name. {suggestion(name, known)}")
 
 
+def _experiment_file(source: str | Path) -> Path:
+    return path / EXPERIMENT_FILE if (path := Path(source).expanduser()).is_dir() else path
+
+
 def _protocol_file(protocol: str | Path) -> Path:
-    path = Path(protocol).expanduser()
-    if not path.exists() and str(protocol) in shipped_protocols():
+    if not Path(protocol).exists() and str(protocol) in shipped_protocols():
         raise InputError(
             f"--protocol takes the file that `evalframe init CORPUS --protocol {protocol} --out DIR` writes."
         )
-    return path / "experiment.toml" if path.is_dir() else path
+    return _experiment_file(protocol)
 
 
 def _on_protocol(study: dict[str, Any], path: Path) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from evalframe import evaluating
+from evalframe.arguments import File, Sources, listed
 from evalframe.engine.cluster import choose_cluster, connect
 from evalframe.engine.shapes import Engine
 from evalframe.engine.store import open_store
@@ -13,7 +14,6 @@ from evalframe.engine.study import study_hard
 from evalframe.engine.usage import in_use
 from evalframe.engine.views import reading
 from evalframe.errors import InputError
-from evalframe.evaluating import File, Files, listed_files
 from evalframe.outputs import hard_record, write_outputs
 from evalframe.reopening import reopen_sets
 from evalframe.results import Run, open_run
@@ -22,7 +22,7 @@ from evalframe.running import choose_plots, log
 
 
 def hard(
-    scores: Files | Run,
+    scores: Sources | Run,
     *,
     method: str | None = None,
     systems: Sequence[str] | None = None,
@@ -42,13 +42,15 @@ def hard(
     given = {name: value for name, value in locals().items() if name not in ("scores", "options") and value is not None}
     if isinstance(scores, Run):
         return _of_run(scores, given, **options)
-    paths = [] if isinstance(scores, Mapping) else [Path(file).expanduser() for file in listed_files(scores)]
-    if len(paths) == 1 and paths[0].is_dir():
-        return _of_run(open_run(paths[0]), given, **options)
-    if len(paths) == 1 and paths[0].suffix == ".toml":
-        raise InputError(
-            f"To study an experiment, run it first, or: evalframe run {paths[0]} --override protocol.hard=true"
-        )
+    if not isinstance(scores, Mapping) and not options.get("embeddings"):
+        scores = listed(scores)
+        if len(scores) == 1 and isinstance(path := scores[0], Path):
+            if path.is_dir():
+                return _of_run(open_run(path), given, **options)
+            if path.suffix == ".toml":
+                raise InputError(
+                    f"To study an experiment, run it first, or: evalframe run {path} --override protocol.hard=true"
+                )
     return evaluating.eval(scores, hard=given, **options)
 
 
@@ -56,7 +58,7 @@ def _of_run(
     run: Run,
     given: dict[str, Any],
     *,
-    meta: Files = (),
+    meta: File | Sequence[File] = (),
     out: File | None = None,
     report: bool = True,
     plot_formats: Sequence[str] | None = None,
@@ -82,7 +84,7 @@ def _of_run(
     with reading(), connect(where, root) as scheduler, progress_bars(progress) as bars, in_use(root) as usage:
         usage.build_on(run.folder)
         engine = Engine(root, scheduler, bars, usage)
-        outcomes = reopen_sets(engine, run, given, [Path(file).expanduser().absolute() for file in listed_files(meta)])
+        outcomes = reopen_sets(engine, run, given, [Path(file).absolute() for file in listed(meta)])
         folder, results = output_folder(out or run.folder, [one.trial_set for one in outcomes]), index["results"]
         outdated = {text for entry in index["sets"] for text in entry["hard_warnings"]}
         results |= {"hard": [], "warnings": [text for text in results["warnings"] if text not in outdated]}

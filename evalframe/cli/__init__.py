@@ -4,6 +4,7 @@ import gc
 import logging
 import signal
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -14,16 +15,32 @@ from evalframe.cli import experiments, listen, protocols, scoring, store, submit
 from evalframe.cli.shared import say
 from evalframe.errors import InputError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (experiments.demo, protocols.init, experiments.check, experiments.run, experiments.export):
-    app.command()(command)
-app.command("eval")(scoring.evaluate)
-app.command()(scoring.hard)
-app.command()(scoring.fuse)
-app.command()(listen.listen)
-app.command()(protocols.protocols)
-app.command()(store.store)
-app.command(context_settings=submit.CONTEXT)(submit.submit)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": experiments.demo,
+    "init": protocols.init,
+    "check": experiments.check,
+    "run": experiments.run,
+    "export": experiments.export,
+    "eval": scoring.evaluate,
+    "hard": scoring.hard,
+    "fuse": scoring.fuse,
+    "listen": listen.listen,
+    "protocols": protocols.protocols,
+    "store": store.store,
+    "submit": submit.submit,
+}
+for name, command in COMMANDS.items():
+    # Left to Typer, the list of commands would cut each one's summary off.
+    app.command(name, short_help=command.__doc__, context_settings=submit.CONTEXT if name == "submit" else None)(
+        command
+    )
 
 
 def _print_version(asked: bool) -> None:
@@ -34,7 +51,7 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
-    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+    version: Annotated[bool, Option("--version", "-V", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Batch evaluation of speaker and language recognition systems, on a laptop or a cluster."""
 

@@ -17,15 +17,18 @@ from evalframe.cli.shared import (
     Plugins,
     Report,
     Store,
+    Sweeps,
     Workers,
     load_plugins,
-    parsed_overrides,
+    parsed_changes,
     say,
     show,
 )
 
-Experiment = Annotated[Path, Argument(help="The experiment file (TOML), or a study's name.")]
-Out = Annotated[Path | None, Option(help="Where results go. Default: runs/<the file's name>.")]
+Experiment = Annotated[
+    Path, Argument(help="The experiment file (TOML), the folder that init wrote, or a study's name.")
+]
+Out = Annotated[Path | None, Option(help="Where results go. Default: runs/<the experiment's name>.")]
 Protocol = Annotated[Path | None, Option(metavar="FILE", help="Take [protocol] and [sets] from this file.")]
 
 
@@ -42,6 +45,7 @@ def check(
     out: Out = None,
     store: Store = None,
     override: Overrides = None,
+    sweep: Sweeps = None,
     as_json: AsJson = False,
     allow_commands: AllowCommands = False,
     plugin: Plugins = None,
@@ -52,7 +56,7 @@ def check(
 
     load_plugins(plugin)
     where: dict[str, Any] = {"protocol": protocol, "out": out, "store": store}
-    size = evalframe.check(experiment, overrides=parsed_overrides(override), allow_commands=allow_commands, **where)
+    size = evalframe.check(experiment, allow_commands=allow_commands, **parsed_changes(override, sweep), **where)
     for warning in size.warnings:
         say(f"Warning: {warning}")
     print(json.dumps(vars(size), indent=1) if as_json else size_text(vars(size)))
@@ -66,6 +70,7 @@ def run(
     out: Out = None,
     store: Store = None,
     override: Overrides = None,
+    sweep: Sweeps = None,
     report: Report = True,
     plot_format: PlotFormats = "png",
     allow_commands: AllowCommands = False,
@@ -79,9 +84,7 @@ def run(
     load_plugins(plugin)
     where: dict[str, Any] = {"protocol": protocol, "workers": workers, "memory": memory, "cluster": cluster}
     where |= {"out": out, "store": store, "report": report, "plot_formats": plot_format}
-    show(
-        evalframe.run(experiment, overrides=parsed_overrides(override), allow_commands=allow_commands, **where), as_json
-    )
+    show(evalframe.run(experiment, allow_commands=allow_commands, **parsed_changes(override, sweep), **where), as_json)
 
 
 def export(

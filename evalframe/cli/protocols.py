@@ -7,19 +7,28 @@ from typing import Annotated
 from typer import Argument, Option
 
 import evalframe
+from evalframe.cli.shared import Enroll
 from evalframe.errors import InputError, suggestion
 
 
 def init(
-    audio_dir: Annotated[Path, Argument(help="A protocol's corpus, or a folder of speaker/[session/]file audio.")],
+    sources: Annotated[
+        list[Path],
+        Argument(help="A protocol's corpus, a folder of speaker/[session/]file audio, or each system's embeddings."),
+    ],
     out: Annotated[Path, Option(help="Where the lists and the experiment file go.")],
     protocol: Annotated[str | None, Option(metavar="NAME|FILE", help="As `evalframe protocols` lists them.")] = None,
     background: Annotated[list[Path] | None, Option(metavar="DIR", help="A further corpus to train on.")] = None,
     seed: Annotated[int, Option(min=0, help="Chooses the split of speakers.")] = 0,
+    key: Annotated[Path | None, Option("--key", "--trials", help="The trial list, for embeddings.")] = None,
+    enroll: Enroll = None,
 ) -> None:
-    """Write the lists and an experiment file for a public corpus, or for a folder of recordings."""
-    experiment = evalframe.init(audio_dir, out=out, seed=seed, protocol=protocol, background=background or ())
-    print(f"Wrote {experiment} and its lists. Next: evalframe run {shlex.quote(str(experiment))}")
+    """Write an experiment for recordings, a public corpus or embeddings."""
+    experiment = evalframe.init(
+        sources, out=out, seed=seed, protocol=protocol, background=background or (), key=key, enroll=enroll
+    )
+    command = shlex.join(["evalframe", "run", str(experiment), "--out", str(experiment.parent / "run")])
+    print(f"Wrote {experiment}{'' if key else ' and its lists'}. Next: {command}")
 
 
 def protocols(name: Annotated[str | None, Argument(help="Print this one's file, to copy and change.")] = None) -> None:

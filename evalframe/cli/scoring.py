@@ -7,11 +7,26 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option
 
 import evalframe
-from evalframe.cli.shared import AsJson, Cluster, Ids, Memory, Meta, PlotFormats, Report, Store, Workers, say, show
+from evalframe.cli.shared import (
+    AsJson,
+    Cluster,
+    Enroll,
+    Ids,
+    Memory,
+    Meta,
+    PlotFormats,
+    Report,
+    Store,
+    Workers,
+    say,
+    show,
+)
 from evalframe.errors import InputError
 
 Scores = Annotated[list[Path], Argument(metavar="SCORES", help="Score files, one for each system.")]
-Key = Annotated[Path | None, Option(help="The trials and their labels. Default: the first score file's.")]
+Key = Annotated[
+    Path | None, Option("--key", "--trials", help="The trials and their labels. Default: the first score file's.")
+]
 Names = Annotated[list[str] | None, Option("--name", help="A name for each system, in order.")]
 Format = Annotated[str | None, Option(metavar="NAME", help="The format, where the content leaves a doubt.")]
 Columns = Annotated[str | None, Option(metavar="LIST", help="In order (model,test,-,score) or by header (score=llr).")]
@@ -51,6 +66,11 @@ def _systems(scores: list[Path], names: list[str] | None) -> list[Path] | dict[s
 def evaluate(
     scores: Scores,
     key: Key = None,
+    embeddings: Annotated[
+        bool,
+        Option("--embeddings", help="Each system is a file, folder or quoted glob of vectors. Scores are cosines."),
+    ] = False,
+    enroll: Enroll = None,
     task: Task = None,
     likelihoods: Likelihoods = None,
     cost: CostName = None,
@@ -90,7 +110,7 @@ def evaluate(
     memory: Memory = None,
     cluster: Cluster = None,
 ) -> None:
-    """Give the error rates and costs of score files from any toolkit."""
+    """Give the error rates and costs of any toolkit's scores or embeddings."""
     show(evalframe.eval(**_as_keywords(locals())), as_json)
 
 

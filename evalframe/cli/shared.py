@@ -11,11 +11,14 @@ from typer import Exit, Option
 import evalframe
 
 Overrides = Annotated[list[str] | None, Option("--override", metavar="KEY=VALUE", help="As in glds.model.C=1.")]
+Sweeps = Annotated[list[str] | None, Option("--sweep", metavar="KEY=VALUES", help="As in glds.model.C=0.1,1,10.")]
+Enroll = Annotated[Path | None, Option(metavar="FILE", help="Each model's utterances. Default: the one of its id.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON in place of tables.")]
 Workers = Annotated[int | None, Option(help="Threads or processes. Default: one per core.")]
 Memory = Annotated[str | None, Option(metavar="SIZE", help="Memory per worker, as in 2GB.")]
 Cluster = Annotated[
-    str | None, Option(metavar="WHERE", help="'local', a scheduler's address, or a cluster file. Default: threads.")
+    str | None,
+    Option(metavar="WHERE", help="local, slurm, pbs, sge, a scheduler's address or a cluster file. Default: threads."),
 ]
 PlotFormats = Annotated[str, Option("--plot-format", metavar="LIST", help="Any of png, svg and pdf, with commas.")]
 AllowCommands = Annotated[bool, Option("--allow-commands", help="Run the commands of a wav.scp, without a shell.")]
@@ -30,10 +33,11 @@ def say(message: str) -> None:
     print(message, file=sys.stderr)
 
 
-def parsed_overrides(texts: list[str] | None) -> dict[str, Any]:
-    from evalframe.overrides import parse_override
+def parsed_changes(overrides: list[str] | None, sweeps: list[str] | None) -> dict[str, Any]:
+    """As `run` and `check` take them."""
+    from evalframe.overrides import parse_override, parse_sweep
 
-    return dict(map(parse_override, texts or []))
+    return {"overrides": dict(map(parse_override, overrides or [])), "sweep": dict(map(parse_sweep, sweeps or []))}
 
 
 def load_plugins(plugins: list[str] | None) -> None:

@@ -12,6 +12,7 @@ import polars as pl
 
 from evalframe.errors import InputError, some
 from evalframe.formats.files import replacing
+from evalframe.studies import EXPERIMENT_FILE
 
 
 @dataclass(frozen=True)
@@ -21,15 +22,18 @@ class Draft:
     lists: Mapping[str, pl.DataFrame]
     experiment: str
 
-    def write(self, out: Path, corpus: Path) -> Path:
-        manifest = self.lists["manifest"]
-        if corpus.is_relative_to(out.resolve().parent):  # then the two can be moved together
-            path, prefix = pl.col("path"), f"{corpus}/"
-            nearby = f"{os.path.relpath(corpus, out.resolve())}/" + path.str.strip_prefix(prefix)
-            manifest = manifest.with_columns(path=pl.when(path.str.starts_with(prefix)).then(nearby).otherwise(path))
-        lists = {**self.lists, "manifest": manifest}
-        contents = {out / f"{name}.tsv": table.write_csv(separator="\t").encode() for name, table in lists.items()}
-        contents[out / "experiment.toml"] = self.experiment.encode()
+    def near(self, out: Path, corpus: Path) -> "Draft":
+        """With the manifest's paths relative to `out`, if the corpus is so near that the two can be moved together."""
+        if not corpus.is_relative_to(out.resolve().parent):
+            return self
+        path, prefix = pl.col("path"), f"{corpus}/"
+        nearby = f"{os.path.relpath(corpus, out.resolve())}/" + path.str.strip_prefix(prefix)
+        paths = pl.when(path.str.starts_with(prefix)).then(nearby).otherwise(path)
+        return Draft({**self.lists, "manifest": self.lists["manifest"].with_columns(path=paths)}, self.experiment)
+
+    def write(self, out: Path) -> Path:
+        contents = {out / f"{name}.tsv": one.write_csv(separator="\t").encode() for name, one in self.lists.items()}
+        contents[out / EXPERIMENT_FILE] = self.experiment.encode()
         if changed := [
             file.name for file, content in contents.items() if file.exists() and file.read_bytes() != content
         ]:
@@ -37,7 +41,7 @@ class Draft:
         for file, content in contents.items():
             with replacing(file) as temporary:
                 temporary.write_bytes(content)
-        return out / "experiment.toml"
+        return out / EXPERIMENT_FILE
 
 
 @dataclass
