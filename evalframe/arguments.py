@@ -32,6 +32,10 @@ FUSED = "fused"
 ENDINGS = re.compile(
     r"(?<=.)(\.(txt|tsv|csv|scores?|parquet|h5|hdf5|table|ark|scp|np[yz]|zarr))?(\.gz)?$", re.IGNORECASE
 )
+TABLES = (
+    "Give a file, or a data frame or a dictionary with its columns, such as model, test and score. "
+    "For plain arrays, use evalframe.evaluate(scores, labels). For vectors, add embeddings=True."
+)
 
 
 def is_path(source: object) -> bool:
@@ -167,14 +171,14 @@ def _as_table(source: Any, what: str) -> pl.DataFrame:
     if hasattr(source, "reset_index") and _is_frame(source):
         source = source.reset_index([name for name in source.index.names if name and name not in source])
     elif not isinstance(source, Mapping):
-        raise InputError(
-            f"<{what}> is of type {type(source).__name__}. Give a file, a data frame or a dictionary of columns, with "
-            "each trial's model and test. For plain arrays, use evalframe.evaluate(scores, labels)."
-        )
+        raise InputError(f"<{what}> is of type {type(source).__name__}. {TABLES}")
     try:
-        return pl.DataFrame([_as_column(str(name), values) for name, values in source.items()])
+        table = pl.DataFrame([_as_column(str(name), values) for name, values in source.items()])
     except (TypeError, pl.exceptions.PolarsError) as error:
         raise InputError(f"<{what}> is no table: {str(error).splitlines()[0]}") from error
+    if all(dtype.is_float() for dtype in table.dtypes):
+        raise InputError(f"<{what}> has no ids. {TABLES}")
+    return table
 
 
 def _as_column(name: str, values: Any) -> pl.Series:

@@ -70,7 +70,7 @@ def test_init_writes_an_experiment_of_embeddings_that_its_own_advice_runs(simula
     found, expected = evalframe.open_run("~/my lists/run"), evalframe.eval("b.txt", key="key.tsv")
     assert found.figures("b")["eer"] == expected.figures("b")["eer"]
     assert [row["point"] for row in found.results["systems"] if row["name"] == "a"] == [
-        {"a.model.average": value} for value in ("before", "after")
+        {"model.average": value} for value in ("before", "after")
     ]
     assert list(load_experiment("~/my lists").systems) == ["a", "b"]
 
@@ -137,8 +137,9 @@ def test_errors_name_the_table_and_not_its_copy(simulated):
         evalframe.eval({"a": scores["a"].head(-1)}, key=trials)
     assert "parquet" not in str(caught.value)
     assert caught.value._render_traceback_() == [f"InputError: {caught.value}"]
-    with pytest.raises(InputError, match=r"evalframe\.evaluate"):
-        evalframe.eval(scores["a"]["score"].to_numpy(), key=trials)
+    for without_ids in (array := scores["a"]["score"].to_numpy(), {"a": array}):
+        with pytest.raises(InputError, match=r"evalframe\.evaluate"):
+            evalframe.eval(without_ids, key=trials)
     with pytest.raises(InputError, match="These differ: short"):
         evalframe.eval(vectors["a"] | {"short": [1, 2]}, key=trials, embeddings=True)
 
