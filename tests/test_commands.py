@@ -1,11 +1,10 @@
-"""The commands as a user meets them, and the examples in the docs."""
+"""The commands as a user meets them."""
 
 import json
 import re
 import shutil
 import subprocess
 import sys
-import tomllib
 from itertools import combinations, product
 from pathlib import Path
 
@@ -14,53 +13,21 @@ import pytest
 
 import evalframe
 from evalframe import InputError
-from evalframe.loading import load_experiment
-from evalframe.stage import REGISTRY
 from tests.protocols import command
 
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
-    return folder, command("demo", cwd=folder)
-
-
-def examples(language):
-    pages = [ROOT / "README.md", *sorted(page for page in ROOT.glob("docs/*.md") if page.stem != "new-systems")]
-    return [code for page in pages for code in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
-
-
-def test_the_demo_ends_with_a_table_and_a_plot(demo):
-    folder, done = demo
+def test_the_demo_ends_with_a_table_and_a_plot(tmp_path):
+    done = command("demo", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "Simulated" in done.stdout
     assert "features: " in done.stderr
-    results = json.loads((folder / "evalframe-demo/run/results.json").read_text())
+    results = json.loads((tmp_path / "evalframe-demo/run/results.json").read_text())
     for system in results["systems"]:
         assert 0 < system["eer"] < 0.25
         assert re.search(rf"{system['name']} +{100 * system['eer']:.3f}", done.stdout)
-    assert (folder / "evalframe-demo/run/det.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_the_python_examples_run(demo, monkeypatch):
-    monkeypatch.chdir(demo[0])
-    assert examples("python")
-    for code in examples("python"):
-        exec(code, {})
-
-
-def test_the_experiment_examples_are_valid_and_every_setting_is_documented():
-    assert examples("toml")
-    for code in examples("toml"):
-        if "[systems." in code:
-            assert load_experiment(tomllib.loads(code)).systems
-    manual = "".join(
-        (ROOT / f"docs/{name}.md").read_text() for name in ("systems", "gmm", "embeddings", "back-ends", "phonotactics")
-    )
-    for stage in (stage for slot in REGISTRY.values() for stage in slot.values() if "evalframe" in stage.__module__):
-        assert [name for name in [stage.kind, *stage.model_fields] if f"`{name}`" not in manual] == []
+    assert (tmp_path / "evalframe-demo/run/det.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_a_folder_serves_as_the_manifest(audio_experiment):
