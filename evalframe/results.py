@@ -182,6 +182,11 @@ class Run:
 
         return results_text(self.results)
 
+    def _repr_html_(self) -> str:
+        from evalframe.report.tables import results_html
+
+        return results_html(self.results)
+
 
 def _choose(what: str, name: str, known: Mapping[str, Any]) -> Any:
     if name not in known:

@@ -16,6 +16,7 @@ from evalframe import InputError
 from evalframe.cli import COMMANDS, app
 from evalframe.loading import load_experiment
 from evalframe.overrides import parse_sweep
+from evalframe.report.progress import progress_bars
 
 
 @pytest.fixture
@@ -165,6 +166,15 @@ def test_a_run_without_a_folder_draws_its_plots(simulated):
     assert run.plot()._repr_png_().startswith(b"\x89PNG")
     with pytest.raises(InputError, match="Did you mean 'roc'"):
         run.plot("rock")
+
+
+def test_a_notebook_gets_tables_and_no_bars(simulated, monkeypatch, capsys):
+    run = evalframe.eval({"<b>": "a.txt"}, key="key.tsv")
+    assert f"<td>&lt;b&gt;</td><td>{100 * run.figures('<b>')['eer']:.3f}</td>" in run._repr_html_()
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    with progress_bars(True) as bars:
+        bars.begin("models", 1)()
+    assert capsys.readouterr().err.startswith("models: 1/1")
 
 
 def test_short_help_gives_each_summary_whole():

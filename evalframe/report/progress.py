@@ -1,5 +1,6 @@
 """Progress on standard error: a bar per stage on a terminal, and a line per stage in a log."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -36,7 +37,9 @@ class Bars:
 
 @contextmanager
 def progress_bars(shown: bool) -> Iterator[Bars]:
-    console = Console(stderr=True, quiet=not shown, force_jupyter=False)
+    # A notebook's kernel sets FORCE_COLOR, for which Rich would redraw its bars in the cell.
+    terminal = None if sys.stderr.isatty() else False
+    console = Console(stderr=True, quiet=not shown, force_jupyter=False, force_terminal=terminal)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     hidden = not (shown and console.is_terminal)
     progress = Progress(

@@ -1,7 +1,8 @@
-"""A table as terminal text, Markdown, LaTeX and CSV. Its HTML is in page.html."""
+"""A table as terminal text, Markdown, LaTeX and CSV. The report's HTML is in page.html."""
 
 import re
 from collections.abc import Sequence
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,19 @@ def as_text(table: Table) -> str:
     lines = ["  ".join(_padded(line, widths, table.labels)) for line in (header, ["-" * one for one in widths], *rows)]
     above = table.title if table.headline is None else table.headline
     return "\n".join(filter(None, [printable(above), *lines, *map(printable, table.notes)]))
+
+
+def as_html(table: Table) -> str:
+    """What the terminal shows, for a notebook to style."""
+
+    def element(tag: str, text: str) -> str:
+        return f"<{tag}>{escape(printable(text))}</{tag}>"
+
+    lines = [("th", table.header), *(("td", row) for row in table.rows)]
+    header, *rows = (f"<tr>{''.join(element(tag, as_cell(one).text) for one in line)}</tr>" for tag, line in lines)
+    above = element("b", table.title if table.headline is None else table.headline)
+    notes = element("small", " ".join(table.notes))
+    return f"<p>{above}</p><table><thead>{header}</thead><tbody>{''.join(rows)}</tbody></table><p>{notes}</p>"
 
 
 def _texts(table: Table) -> list[list[str]]:

@@ -1,12 +1,13 @@
-"""Results and job sizes as plain text."""
+"""Results and job sizes as plain text, and results for a notebook."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from html import escape
 from itertools import groupby
 
 from evalframe.report import figure_tables, hard_tables, sweep_tables
 from evalframe.report.cells import Entry, Table, count
-from evalframe.report.rendering import as_text
+from evalframe.report.rendering import as_html, as_text
 from evalframe.sweep.points import leading
 
 TOP_ROWS = 10
@@ -14,6 +15,14 @@ MOST_POINTS = 30
 
 
 def results_text(results: Entry) -> str:
+    return "\n\n".join(part if isinstance(part, str) else as_text(part) for part in _parts(results))
+
+
+def results_html(results: Entry) -> str:
+    return "\n".join(f"<p>{escape(part)}</p>" if isinstance(part, str) else as_html(part) for part in _parts(results))
+
+
+def _parts(results: Entry) -> list[Table | str]:
     parts: list[Table | str | None] = []
     entries = leading(results["systems"])
     for name, grouped in groupby(entries, key=lambda entry: entry["set"]):
@@ -34,7 +43,7 @@ def results_text(results: Entry) -> str:
         for hard in (one for one in results["hard"] if one["set"] == name):
             parts += _study(hard) if hard.get("study") else [hard_tables.overlap_table(hard, narrow=False)]
     parts.append(figure_tables.lists_table(entries, results["eer_definition"]))
-    return "\n\n".join(part if isinstance(part, str) else as_text(part) for part in parts if part)
+    return list(filter(None, parts))
 
 
 def _study(hard: Entry) -> Iterator[Table | str | None]:
