@@ -147,7 +147,12 @@ class OwnCluster:
 
     def _start(self, *arguments):
         private = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
-        loaded = "--preload", "evalframe.running", "--preload", "evalframe.engine.training"  # as after any earlier job
+        loaded = (
+            "--preload",
+            "evalframe.api.running",
+            "--preload",
+            "evalframe.engine.systems.training",
+        )  # as after any earlier job
         self.processes.append(
             subprocess.Popen(
                 [sys.executable, "-m", "dask", *arguments, *private, *loaded],

@@ -7,18 +7,18 @@ from evalframe.errors import InputError
 from evalframe.version import __version__
 
 if TYPE_CHECKING:
-    from evalframe.checking import check
+    from evalframe.api.checking import check
+    from evalframe.api.evaluating import eval, fuse
+    from evalframe.api.exporting import export
+    from evalframe.api.housekeeping import store
+    from evalframe.api.running import run
+    from evalframe.api.simulation import demo
+    from evalframe.api.studying import hard
     from evalframe.corpus import init
-    from evalframe.evaluating import eval, fuse
-    from evalframe.exporting import export
-    from evalframe.housekeeping import store
     from evalframe.listening.analysis import analyze_answers
     from evalframe.listening.serving import listen
     from evalframe.metrics.arrays import evaluate
-    from evalframe.results import Run, open_run
-    from evalframe.running import run
-    from evalframe.simulation import demo
-    from evalframe.studying import hard
+    from evalframe.runs.results import Run, open_run
 
 __all__ = [
     "InputError",
@@ -41,20 +41,20 @@ __all__ = [
 
 # Imported on first use, so that `evalframe --help` and `evaluate` do not wait for Dask.
 _MODULES = {
-    "Run": "results",
+    "Run": "runs.results",
     "analyze_answers": "listening.analysis",
-    "check": "checking",
-    "demo": "simulation",
-    "eval": "evaluating",
+    "check": "api.checking",
+    "demo": "api.simulation",
+    "eval": "api.evaluating",
     "evaluate": "metrics.arrays",
-    "export": "exporting",
-    "fuse": "evaluating",
-    "hard": "studying",
+    "export": "api.exporting",
+    "fuse": "api.evaluating",
+    "hard": "api.studying",
     "init": "corpus",
     "listen": "listening.serving",
-    "open_run": "results",
-    "run": "running",
-    "store": "housekeeping",
+    "open_run": "runs.results",
+    "run": "api.running",
+    "store": "api.housekeeping",
 }
 
 

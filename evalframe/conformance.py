@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 import soundfile
 
+from evalframe.api.running import run
+from evalframe.api.simulation import RATE, simulate_corpus
 from evalframe.errors import InputError
+from evalframe.experiment.loading import load_experiment
 from evalframe.formats.lists import read_folder
-from evalframe.loading import load_experiment
-from evalframe.results import Run
-from evalframe.running import run
-from evalframe.simulation import RATE, simulate_corpus
+from evalframe.runs.results import Run
 
 EVALUATED, IN_COHORT, SPEAKERS = 10, 6, 40
 WORST_EER = 0.4

@@ -16,9 +16,7 @@ from pydantic_core import to_jsonable_python
 
 from evalframe.errors import InputError
 from evalframe.formats.files import whole_content
-from evalframe.registry import REGISTRY as REGISTRY
 from evalframe.registry import is_built_in, take_kind
-from evalframe.registry import load_built_in_stages as load_built_in_stages
 from evalframe.settings import Settings, UserPath
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from evalframe.engine.scheduler import Task
+from evalframe.engine.work.scheduler import Task
 from tests.protocols import VectorProtocol, figures
 
 ROOT = Path(__file__).parent.parent

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import evalframe
-from evalframe.simulation import simulate_corpus
+from evalframe.api.simulation import simulate_corpus
 from tests.protocols import VectorProtocol
 
 

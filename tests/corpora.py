@@ -6,7 +6,7 @@ from itertools import count, product
 import numpy as np
 import soundfile
 
-from evalframe.simulation import RATE, VOWELS_HZ, _speak
+from evalframe.api.simulation import RATE, VOWELS_HZ, _speak
 
 LRE05 = ["English", "Hindi", "Japanese", "Korean", "Mandarin", "Spanish", "Tamil"]
 LRE03 = [*LRE05, "Arabic", "Farsi", "French", "German", "Vietnamese"]

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import evalframe
-from evalframe.engine.locations import folder_at, locate
+from evalframe.engine.storage.locations import folder_at, locate
 from tests.protocols import VectorProtocol, figures
 
 QUIET = {"report": False, "progress": False}

@@ -6,7 +6,7 @@ import soundfile
 
 import evalframe
 from evalframe import InputError
-from evalframe.engine.scheduler import Embedded
+from evalframe.engine.work.scheduler import Embedded
 from tests.protocols import command, figures, write_table
 
 

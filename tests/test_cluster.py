@@ -7,7 +7,7 @@ from distributed import Client, Security
 import evalframe
 from evalframe import InputError
 from evalframe.engine.cluster import choose_cluster
-from evalframe.engine.shapes import Recipe
+from evalframe.engine.work.shapes import Recipe
 from tests.clusters import ROOT, listening, separate_cluster
 from tests.protocols import figures
 from tests.test_engine import blas_threads, engine_on

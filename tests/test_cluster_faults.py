@@ -15,7 +15,7 @@ import pytest
 from evalframe import InputError
 from evalframe.engine.cluster import choose_cluster, connect
 from evalframe.engine.cluster.admission import Requirements
-from evalframe.engine.scheduler import Task, WorkersDied
+from evalframe.engine.work.scheduler import Task, WorkersDied
 from evalframe.formats.stamps import stamps_of
 from evalframe.plugins import source_digest
 from tests import clusters

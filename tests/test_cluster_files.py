@@ -18,7 +18,7 @@ from evalframe.engine.cluster.choice import KEYS_OF_KIND, SHIPPED_KINDS, Driver
 from evalframe.engine.cluster.jobs import Order
 from evalframe.engine.cluster.launchers import launcher_for
 from evalframe.engine.cluster.submitting import driver_script
-from evalframe.engine.scheduler import Scheduler
+from evalframe.engine.work.scheduler import Scheduler
 from evalframe.plan.inputs import SAMPLE, sample
 from tests.clusters import ROOT, write_toml
 from tests.protocols import command

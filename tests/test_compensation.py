@@ -8,13 +8,13 @@ from scipy.stats import norm
 
 import evalframe
 from benchmarks.gmm_peers import sklearn_mixture
+from evalframe.api.simulation import simulate_corpus
 from evalframe.errors import InputError
 from evalframe.frontend import mapping
 from evalframe.frontend.cepstra import deltas
 from evalframe.frontend.compensation import warp
 from evalframe.frontend.mapping import marked
 from evalframe.frontend.mfcc import Mfcc
-from evalframe.simulation import simulate_corpus
 from tests.mixtures import draw, random_mixture, run_systems, trained
 from tests.protocols import write_table
 

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 from evalframe.conformance import check_system
-from evalframe.loading import load_experiment
+from evalframe.experiment.loading import load_experiment
 from evalframe.models.cosine import Cosine
-from evalframe.stage import REGISTRY, register
+from evalframe.registry import REGISTRY
+from evalframe.stage import register
 from tests.protocols import command, write_table
 
 SMALL = {"kind": "glds", "degree": 2}

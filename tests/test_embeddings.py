@@ -16,7 +16,7 @@ import zarr
 
 import evalframe
 from evalframe import InputError
-from evalframe.engine.store import fingerprint
+from evalframe.engine.storage.store import fingerprint
 from evalframe.formats.embeddings.storage import Chunked
 from evalframe.plan.sources import VectorSource
 from evalframe.vectors.file import VectorFiles

@@ -12,8 +12,8 @@ from sklearn.cluster import KMeans
 from threadpoolctl import threadpool_info
 
 from evalframe.engine.cluster import choose_cluster, connect
-from evalframe.engine.shapes import Engine, Recipe
-from evalframe.engine.store import Block, Grid, open_store
+from evalframe.engine.storage.store import Block, Grid, open_store
+from evalframe.engine.work.shapes import Engine, Recipe
 from evalframe.report.progress import progress_bars
 from evalframe.stage import Transform, register
 
@@ -58,7 +58,7 @@ def engine_on(folder, cluster=None, workers=2):
 
 @pytest.mark.parametrize("cluster", [None, "local"])
 def test_an_iterative_stage_from_outside_matches_scikit_learn(protocol, monkeypatch, cluster):
-    monkeypatch.setattr("evalframe.engine.pools.BLOCK_ROWS", 25)
+    monkeypatch.setattr("evalframe.engine.systems.pools.BLOCK_ROWS", 25)
     run = protocol.run({"svm": {"transforms": ["codebook"]}}, options={"cluster": cluster, "workers": 2})
     stored = run.vectors("svm", "background")
     background = protocol.matrix(stored.utt.values)

@@ -1,8 +1,8 @@
 import pytest
 
 from evalframe import InputError
-from evalframe.loading import load_experiment
-from evalframe.overrides import parse_override
+from evalframe.experiment.loading import load_experiment
+from evalframe.experiment.overrides import parse_override
 
 
 def test_every_mistyped_setting_is_named_at_once_with_the_nearest_known_one(tmp_path):

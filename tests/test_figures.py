@@ -58,8 +58,8 @@ def run_on(folder, trials, **options):
 
 
 def cut_small(monkeypatch, rows=16):
-    monkeypatch.setattr("evalframe.engine.trials.BLOCK_TRIALS", (2 * rows + 1,) * 2)
-    monkeypatch.setattr("evalframe.engine.scratch.PIECE_ROWS", rows)
+    monkeypatch.setattr("evalframe.engine.lists.trials.BLOCK_TRIALS", (2 * rows + 1,) * 2)
+    monkeypatch.setattr("evalframe.engine.storage.scratch.PIECE_ROWS", rows)
     monkeypatch.setattr("evalframe.formats.files.BLOCK_BYTES", 60 * rows)
 
 
@@ -130,7 +130,7 @@ def test_few_distinct_scores_in_many_ranges(tmp_path, monkeypatch, values):
 )
 def test_any_order_workers_and_store(tmp_path, monkeypatch, order, workers, on_disk):
     cut_small(monkeypatch)
-    monkeypatch.setattr("evalframe.running.DIRECT_LINES", 0)
+    monkeypatch.setattr("evalframe.api.running.DIRECT_LINES", 0)
     trials = random_trials(2, decision=["t", "f"]).sort_values(order)
     run = check_every_figure(tmp_path, trials, "hull", workers=workers, out=tmp_path / "out" if on_disk else None)
     assert run.artifacts("s")["scores"].block_count > 3

@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 import evalframe
 from evalframe import InputError
 from evalframe.cli import COMMANDS, app
-from evalframe.loading import load_experiment
-from evalframe.overrides import parse_sweep
+from evalframe.experiment.loading import load_experiment
+from evalframe.experiment.overrides import parse_sweep
 from evalframe.report.progress import progress_bars
 
 

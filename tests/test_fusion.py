@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 import evalframe
 from evalframe import InputError
-from evalframe.engine.fusing import Folds
+from evalframe.engine.figures.fusing import Folds
 from tests import oracles
 from tests.protocols import command, figures
 
@@ -99,7 +99,7 @@ def test_a_sum_joins_by_id_and_keeps_the_keys_order(weights):
     ("options", "prior"), [({}, 0.01), ({"prior": 0.5}, 0.5), ({"cost": "sre08"}, 0.1 / 1.09), ({"prior": 1e-4}, 1e-4)]
 )
 def test_logistic_weights_are_scikit_learns(monkeypatch, options, prior):
-    monkeypatch.setattr("evalframe.engine.trials.BLOCK_TRIALS", (200, 200))
+    monkeypatch.setattr("evalframe.engine.lists.trials.BLOCK_TRIALS", (200, 200))
     entry, expected = fuse(**TRAINING, **options).figures("fused", "eval"), learnt(DEV, EVAL, prior)
     np.testing.assert_allclose(written(), expected, atol=1e-5)
     (linear,) = entry["learned"]
@@ -146,7 +146,7 @@ def test_separable_training_stays_finite_and_is_reported():
 def test_folds_learn_from_no_trial_of_either_speaker(monkeypatch, count):
     made, of = [], Folds.of
     monkeypatch.setattr(Folds, "of", lambda *arguments: made.append(of(*arguments)) or made[-1])
-    monkeypatch.setattr("evalframe.engine.trials.BLOCK_TRIALS", (200, 200))
+    monkeypatch.setattr("evalframe.engine.lists.trials.BLOCK_TRIALS", (200, 200))
     entry = fuse(folds=count).figures("fused")
     assert np.bincount(made[0].model).tolist() == [SPEAKERS // count] * count
     sides = made[0].model[EVAL.select(pl.col("model", "test").str.slice(2, 5).cast(int) - 10_000).to_numpy()]
@@ -173,7 +173,7 @@ SPELLINGS = {
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_training_trials_among_the_reported_are_counted(monkeypatch, spelling):
-    monkeypatch.setattr("evalframe.engine.trials.BLOCK_TRIALS", (200, 200))
+    monkeypatch.setattr("evalframe.engine.lists.trials.BLOCK_TRIALS", (200, 200))
     write(pl.concat([DEV, EVAL.filter(take=0).with_columns(SPELLINGS[spelling])]), "dev-")
     finished = fuse(**TRAINING)
     assert finished.figures("fused", "eval")["trained_on_trials"] == 225

@@ -13,11 +13,11 @@ import polars as pl
 import pytest
 
 import evalframe
-from evalframe.engine.artifact import Artifact
-from evalframe.engine.regrouping import Pieces, in_blocks
-from evalframe.engine.scheduler import Embedded
-from evalframe.engine.scratch import Held, Scratch, Spilled, collect
-from evalframe.engine.store import Grid
+from evalframe.engine.storage.artifact import Artifact
+from evalframe.engine.storage.scratch import Held, Scratch, Spilled, collect
+from evalframe.engine.storage.store import Grid
+from evalframe.engine.work.regrouping import Pieces, in_blocks
+from evalframe.engine.work.scheduler import Embedded
 from tests.protocols import write_archive, write_table
 
 FACTORS = (1, 4, 16)
@@ -140,12 +140,12 @@ def languages(folder, factor):
 def traffic_of(job, folder, factor):
     folder.mkdir()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("evalframe.engine.trials.BLOCK_TRIALS", (BLOCK, BLOCK))
-        patch.setattr("evalframe.engine.scratch.PIECE_ROWS", BLOCK)
-        patch.setattr("evalframe.engine.hard.PIECE_ROWS", 256)
+        patch.setattr("evalframe.engine.lists.trials.BLOCK_TRIALS", (BLOCK, BLOCK))
+        patch.setattr("evalframe.engine.storage.scratch.PIECE_ROWS", BLOCK)
+        patch.setattr("evalframe.engine.figures.hard.PIECE_ROWS", 256)
         patch.setattr("evalframe.formats.files.BLOCK_BYTES", 20 * BLOCK)
-        patch.setattr("evalframe.engine.join.RUNS_PER_TASK", 1)
-        patch.setattr("evalframe.engine.matrix.PANEL_TILES", 1)
+        patch.setattr("evalframe.engine.lists.join.RUNS_PER_TASK", 1)
+        patch.setattr("evalframe.engine.lists.matrix.PANEL_TILES", 1)
         patch.setattr("evalframe.report.plots.save_plot", lambda *given: [path.touch() for path in given[-1]])
         traffic = Traffic(patch)
         run = evalframe.run(job(folder, factor), out=folder / "out", report=job is score_files, progress=False)

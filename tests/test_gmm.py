@@ -11,15 +11,15 @@ from sklearn.mixture import GaussianMixture
 
 import evalframe
 from benchmarks.gmm_peers import sklearn_mixture
+from evalframe.api.simulation import simulate_corpus
 from evalframe.errors import InputError
+from evalframe.experiment.loading import load_experiment
 from evalframe.formats.audio import Recording, read
 from evalframe.formats.lists import read_enrolment, read_manifest
 from evalframe.frontend.mfcc import Mfcc
-from evalframe.loading import load_experiment
 from evalframe.models import frame_ratios
 from evalframe.models.background import Background
 from evalframe.models.gmm import Gmm
-from evalframe.simulation import simulate_corpus
 from evalframe.vectors.mixture import Mixture
 from evalframe.vectors.supervector import Supervector
 from evalframe.vectors.ubm import Ubm

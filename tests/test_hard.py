@@ -88,8 +88,8 @@ def scored(tmp_path):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr("evalframe.engine.trials.BLOCK_TRIALS", (301, 301))
-    monkeypatch.setattr("evalframe.engine.hard.PIECE_ROWS", 37)
+    monkeypatch.setattr("evalframe.engine.lists.trials.BLOCK_TRIALS", (301, 301))
+    monkeypatch.setattr("evalframe.engine.figures.hard.PIECE_ROWS", 37)
 
 
 @pytest.mark.parametrize(("at", "at_least"), [("eer", None), ("eer", 2), ("min_dcf", 1), ("act_dcf", None)])
@@ -364,7 +364,7 @@ def test_a_run_s_folder_loses_nothing(scored, tmp_path, monkeypatch, caplog):
     assert "results.tex.1.bak" in caplog.text and "font lacks letters of: 系统" in caplog.text
     assert evalframe.hard(run, at_least=2, progress=False).index["files"] == run.index["files"]
     before = {path: path.read_bytes() for path in run.folder.glob("*.*")}
-    monkeypatch.setattr("evalframe.reporting.page_html", None)
+    monkeypatch.setattr("evalframe.runs.reporting.page_html", None)
     with pytest.raises(TypeError):
         evalframe.hard(run, at_least=1, progress=False)
     assert {path: path.read_bytes() for path in run.folder.glob("*.*")} == before

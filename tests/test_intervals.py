@@ -9,7 +9,7 @@ from scipy.stats import norm
 
 import evalframe
 from evalframe import InputError
-from evalframe.engine import assessing
+from evalframe.engine.figures import assessing
 from evalframe.metrics.intervals import multiplicities
 
 FIGURES = ("eer", "min_dcf", "act_dcf")
@@ -136,7 +136,7 @@ def test_every_draw_is_the_figure_of_the_reweighted_list(evaluate, draws, monkey
     if "tied" in shape:  # some at 0, the Bayes threshold of the first prior
         trials = trials.with_columns((2 * pl.col("score")).round() / 2)
     if "blocks" in shape:
-        monkeypatch.setattr("evalframe.engine.trials.BLOCK_TRIALS", (70, 70))
+        monkeypatch.setattr("evalframe.engine.lists.trials.BLOCK_TRIALS", (70, 70))
     run = evaluate(trials, eer=definition, draws=130, seed=4, cost={"p_target": priors, "equalize": equalize or []})
     assert (run.trial_artifacts()[0].block_count > 10) == ("blocks" in shape)
     expected = recomputed(trials, times_drawn(trials, 130, seed=4), priors, definition, equalize)
@@ -209,10 +209,10 @@ def test_only_the_speakers_of_the_selected_trials_are_drawn(evaluate):
 
 @pytest.mark.parametrize("equalize", [[], ["room"]])
 def test_intervals_depend_on_the_seed_and_on_no_order_or_worker(evaluate, monkeypatch, tmp_path, equalize):
-    monkeypatch.setattr("evalframe.engine.trials.BLOCK_TRIALS", (200, 200))
+    monkeypatch.setattr("evalframe.engine.lists.trials.BLOCK_TRIALS", (200, 200))
     trials, options = simulate(), {"draws": 300, "cost": {"equalize": equalize}}
     expected = intervals(evaluate(trials, **options))
-    monkeypatch.setattr("evalframe.running.DIRECT_LINES", 0)
+    monkeypatch.setattr("evalframe.api.running.DIRECT_LINES", 0)
     shuffled = trials.sample(fraction=1, shuffle=True, seed=1)
     for where in ({"workers": 1}, {"workers": 3, "out": tmp_path / "out"}):
         np.testing.assert_array_equal(intervals(evaluate(shuffled, **options, **where)), expected)

@@ -243,8 +243,8 @@ def test_many_tiles_give_the_same_figures_in_any_order_blocks_and_memory(evaluat
     assert_scores(first, "s", expected)
     assert_figures(first.figures("s"), expected, key)
     assert_figures(conditions(first.figures("s"))["room = lab"], expected[key.room[expected.index] == "lab"], key)
-    monkeypatch.setattr("evalframe.running.DIRECT_LINES", 0)
-    monkeypatch.setattr("evalframe.engine.trials.BLOCK_TRIALS", (7001, 7001))
+    monkeypatch.setattr("evalframe.api.running.DIRECT_LINES", 0)
+    monkeypatch.setattr("evalframe.engine.lists.trials.BLOCK_TRIALS", (7001, 7001))
     shuffled = (one.sample(frac=1, random_state=0) for one in (as_trials(scores), key))
     again = evaluate(*shuffled, **options, workers=3, memory="300MB", out=tmp_path / "out")
     assert_scores(again, "s", scores_of(first, "s"), atol=0, rtol=0)
@@ -255,7 +255,7 @@ def test_many_tiles_give_the_same_figures_in_any_order_blocks_and_memory(evaluat
 
 @pytest.mark.parametrize("block", [333, 1024, 1536])
 def test_sets_that_share_trials_each_have_their_own_ratios(tmp_path, monkeypatch, block):
-    monkeypatch.setattr("evalframe.engine.trials.BLOCK_TRIALS", (block, block))
+    monkeypatch.setattr("evalframe.engine.lists.trials.BLOCK_TRIALS", (block, block))
     scores, key = simulate_scores([500, 300, 200, 400], outside=137)
     sets = {
         "all": ("seconds > 0", scores),

@@ -102,7 +102,7 @@ def test_t_norm_of_a_sum_needs_three_languages(fuse):
 
 @pytest.mark.parametrize("count", [1, 2])
 def test_regression_on_a_development_set_is_scipys(fuse, monkeypatch, count):
-    monkeypatch.setattr("evalframe.engine.trials.BLOCK_TRIALS", (700, 700))
+    monkeypatch.setattr("evalframe.engine.lists.trials.BLOCK_TRIALS", (700, 700))
     run, (weights, offsets) = fuse(EVAL[:count], train=DEV[:count]), regression(DEV[:count], DEV_KEY.language)
     assert_scores(run, "fused", expected := calibrated(EVAL[:count], weights, offsets), "eval", **FITTED)
     assert_figures(entry := run.figures("fused", "eval"), expected, KEY)
@@ -134,7 +134,7 @@ def test_regression_learns_from_an_incomplete_list(fuse):
 
 
 def test_regression_in_folds_learns_from_no_test_of_the_same_speaker(fuse, monkeypatch):
-    monkeypatch.setattr("evalframe.engine.trials.BLOCK_TRIALS", (700, 700))
+    monkeypatch.setattr("evalframe.engine.lists.trials.BLOCK_TRIALS", (700, 700))
     run = fuse(DEV, DEV_KEY, folds=3)
     found, learned = scores_of(run, "fused"), run.figures("fused")["learned"]
     applied = [calibrated(DEV, one["weights"], pd.Series(one["offsets"])) for one in learned]

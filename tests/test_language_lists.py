@@ -7,7 +7,7 @@ from scipy.special import logsumexp, softmax
 
 import evalframe
 from evalframe import InputError
-from evalframe.simulation import simulate_corpus
+from evalframe.api.simulation import simulate_corpus
 from tests.languages import (
     QUIET,
     LanguageProtocol,

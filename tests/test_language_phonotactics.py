@@ -12,7 +12,7 @@ import soundfile
 
 import evalframe
 from evalframe import InputError
-from evalframe.simulation import RATE, simulate_corpus
+from evalframe.api.simulation import RATE, simulate_corpus
 from tests.languages import QUIET, assert_figures, assert_scores, confusion, saved, scores_of, t_normed
 
 PHONES, LANGUAGES = ["a", "e", "i", "k", "s", "t"], ["de", "es", "fr"]

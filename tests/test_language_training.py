@@ -144,7 +144,7 @@ def test_no_trial_list_changes_a_score(protocol):
 
 
 def test_sets_of_one_run_share_scores_and_not_ratios(protocol, monkeypatch):
-    monkeypatch.setattr("evalframe.engine.trials.BLOCK_TRIALS", (901, 901))
+    monkeypatch.setattr("evalframe.engine.lists.trials.BLOCK_TRIALS", (901, 901))
     protocol.key = protocol.spoken("t", {"ar": 150, "de": 60, "es": 90, "fr": 70, "hu": 20})
     sets = {"three": {"where": "model != 'de' and test > 't3'"}}
     run = protocol.run({"t": COSINE | {"norm": "t"}, "gaussian": {"model": "gaussian"}}, more={"sets": sets})

@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 
 from evalframe import InputError
+from evalframe.experiment.loading import load_experiment
 from evalframe.formats import files, kaldi_models, limits
 from evalframe.formats.embeddings.opening import open_embeddings
 from evalframe.formats.kaldi_data import read_id_maps
@@ -19,7 +20,6 @@ from evalframe.formats.lists import read_enrolment, read_manifest, read_utteranc
 from evalframe.formats.meta import Meta, is_table
 from evalframe.formats.opening import open_trials
 from evalframe.formats.transcripts import read_transcripts
-from evalframe.loading import load_experiment
 from evalframe.sweep import axes, expansion
 
 LINE_LIMIT = 300_000

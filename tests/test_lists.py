@@ -3,10 +3,10 @@ import gzip
 import pytest
 
 from evalframe import InputError
-from evalframe.engine.memory import MemoryEngine
-from evalframe.engine.scheduler import Direct
-from evalframe.engine.trials import store_trials
-from evalframe.engine.views import listed_places, name_rows, rows_at
+from evalframe.engine.lists.trials import store_trials
+from evalframe.engine.lists.views import listed_places, name_rows, rows_at
+from evalframe.engine.work.in_memory import MemoryEngine
+from evalframe.engine.work.scheduler import Direct
 from evalframe.formats.lists import read_enrolment, read_manifest, read_utterances
 from evalframe.formats.opening import open_trials
 from evalframe.plan.keys import Key

@@ -16,10 +16,11 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 import evalframe
-from evalframe import plugins, simulation
+from evalframe import plugins
+from evalframe.api import simulation
 from evalframe.cli import app
-from evalframe.loading import load_experiment
-from evalframe.stage import REGISTRY, load_built_in_stages
+from evalframe.experiment.loading import load_experiment
+from evalframe.registry import REGISTRY, load_built_in_stages
 from tests.manual_files import write_example_files
 
 ROOT = Path(__file__).parent.parent

@@ -6,7 +6,8 @@ import pytest
 
 import evalframe
 from evalframe import InputError
-from evalframe.engine import counting, matrix
+from evalframe.engine.figures import counting
+from evalframe.engine.lists import matrix
 from evalframe.metrics import tallies
 from evalframe.stage import Model, register
 from tests import oracles
@@ -285,7 +286,7 @@ def test_too_many_common_hard_trials_are_all_counted_and_not_all_listed(tmp_path
     protocol = VectorProtocol(tmp_path, models=520, tests_each=1, background=1)
     systems = {"a": COSINE, "b": COSINE | {"norm": "t"}}
     whole = full(protocol, systems).results["hard"]
-    monkeypatch.setattr("evalframe.engine.study.MOST_LISTED_OF_A_MATRIX", 50)
+    monkeypatch.setattr("evalframe.engine.figures.study.MOST_LISTED_OF_A_MATRIX", 50)
     run = full(protocol, systems)
     assert run.results["hard"] == whole
     assert len((run.folder / "common-hard-trials.tsv").read_text().splitlines()) == 51

@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 
 import evalframe
-from evalframe.engine import limits, room
-from evalframe.engine.artifact import last_per_process
-from evalframe.engine.scheduler import Embedded
+from evalframe.engine.storage.artifact import last_per_process
+from evalframe.engine.systems import limits
+from evalframe.engine.work.scheduler import Embedded
 from evalframe.errors import InputError
 from evalframe.stage import Batch
-from evalframe.vectors import scatter, sizes
+from evalframe.support import machine
+from evalframe.vectors import scatter
 from evalframe.vectors.nap import Nap
 from evalframe.vectors.scaling import Rank
 
@@ -24,7 +25,7 @@ NAP = COSINE | {"transforms": [{"kind": "nap", "rank": 2}]}
 
 @pytest.fixture
 def allow(monkeypatch):
-    return lambda size: monkeypatch.setattr("evalframe.engine.scheduler.machine_memory", lambda: size)
+    return lambda size: monkeypatch.setattr("evalframe.engine.work.scheduler.machine_memory", lambda: size)
 
 
 def stored_kinds(out):
@@ -111,7 +112,7 @@ def test_the_memory_of_training_is_near_what_is_measured(stage, rows, length):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak == pytest.approx(sizes.held_bytes(stage, length, rows), rel=0.1)
+    assert peak == pytest.approx(stage.gathered_bytes(rows, length), rel=0.1)
 
 
 @pytest.mark.parametrize(
@@ -125,12 +126,12 @@ def test_the_memory_of_training_is_near_what_is_measured(stage, rows, length):
     ],
 )
 def test_threads_have_no_more_memory_than_their_cgroup(tmp_path, monkeypatch, groups, files, expected):
-    monkeypatch.setattr(room, "OWN_CGROUPS", tmp_path / "own")
-    monkeypatch.setattr(room, "CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(machine, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(machine, "CGROUP_ROOT", tmp_path)
     for name, content in (files | ({"own": groups} if groups else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    assert Embedded(2, 2**62).worker_memory == (expected or room.psutil.virtual_memory().total)
+    assert Embedded(2, 2**62).worker_memory == (expected or machine.psutil.virtual_memory().total)
 
 
 def test_a_background_goes_before_the_next_is_loaded():

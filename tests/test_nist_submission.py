@@ -11,7 +11,7 @@ import soundfile
 
 import evalframe
 from evalframe import InputError
-from evalframe.simulation import simulate_corpus
+from evalframe.api.simulation import simulate_corpus
 from tests import oracles
 from tests.protocols import command, write_archive
 

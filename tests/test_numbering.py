@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from evalframe.formats.numbering import factorize, places
-from evalframe.sorting import search_rising, sort_in_place, sorted_with_order
+from evalframe.support.sorting import search_rising, sort_in_place, sorted_with_order
 
 
 @pytest.mark.parametrize("highest", [5, 1 << 40, (1 << 64) - 1])

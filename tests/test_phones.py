@@ -9,11 +9,11 @@ import pytest
 import soundfile
 import soxr
 
-from evalframe.clock import thread_seconds
 from evalframe.errors import InputError, UnusableUtterance
 from evalframe.frontend.phones import Phones
 from evalframe.registry import REGISTRY
 from evalframe.settings import validate
+from evalframe.support.clock import thread_seconds
 
 pocketsphinx = pytest.importorskip("pocketsphinx")
 SHIPPED = Path(pocketsphinx.get_model_path("en-us"))

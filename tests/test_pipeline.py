@@ -7,7 +7,8 @@ import pytest
 import xarray
 
 import evalframe
-from evalframe.engine import enrolment, pools, trials
+from evalframe.engine.lists import trials
+from evalframe.engine.systems import enrolment, pools
 from tests import oracles
 from tests.protocols import VectorProtocol, figures, write_table
 

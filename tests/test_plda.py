@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import multivariate_normal
 
 import evalframe
-from evalframe.engine import pools, scoring
+from evalframe.engine.systems import pools, scoring
 from evalframe.errors import InputError
 from evalframe.formats import kaldi_models
 from evalframe.models.plda import Plda
@@ -73,7 +73,7 @@ def test_tiles_and_gathers_agree_over_many_panels(tmp_path, monkeypatch):
     protocol = Embeddings(tmp_path, models=530, density=0.002, dimension=4)
     monkeypatch.setattr(scoring, "PANEL_BYTES", 1)
     gathered = protocol.run({"s": {"model": "plda"}}).scores("s")
-    monkeypatch.setattr("evalframe.engine.parts.DENSE_SHARE", 0)
+    monkeypatch.setattr("evalframe.engine.systems.parts.DENSE_SHARE", 0)
     np.testing.assert_allclose(protocol.run({"s": {"model": "plda"}}).scores("s"), gathered, **TOLERANCE)
 
 

@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import evalframe
-from evalframe.engine import pools
+from evalframe.engine.systems import pools
 from evalframe.errors import InputError
 from evalframe.stage import Batch
 from evalframe.vectors.projections import Lda

@@ -14,8 +14,8 @@ import pytest
 import evalframe
 from evalframe import InputError
 from evalframe.corpus import speakers
+from evalframe.experiment.studies import shipped_protocols
 from evalframe.formats.opening import open_trials
-from evalframe.studies import shipped_protocols
 from tests import corpora
 from tests.protocols import command
 

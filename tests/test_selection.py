@@ -5,8 +5,8 @@ import pytest
 
 import evalframe
 from evalframe import InputError
-from evalframe.engine.fusing import Folds
-from evalframe.engine.multiclass import folds_of_tests
+from evalframe.engine.figures.fusing import Folds
+from evalframe.engine.figures.multiclass import folds_of_tests
 from evalframe.metrics.intervals import Units
 from tests.protocols import VectorProtocol, write_table
 

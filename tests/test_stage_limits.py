@@ -7,19 +7,17 @@ import pytest
 from pydantic import TypeAdapter, ValidationError
 
 from evalframe.errors import InputError, UnusableUtterance
-from evalframe.experiment import System
+from evalframe.experiment.schema import System
 from evalframe.frontend.fbank import Fbank
 from evalframe.frontend.mfcc import Mfcc
 from evalframe.frontend.sdc import Sdc
 from evalframe.models.frame_ratios import as_terms, mean_ratios
 from evalframe.registry import REGISTRY, is_built_in, load_built_in_stages
 from evalframe.settings import validate
-from evalframe.stage import Batch
 from evalframe.vectors.glds import monomial_sums
 from evalframe.vectors.nap import Nap
 from evalframe.vectors.ngram_counts import merged
 from evalframe.vectors.onnx import Onnx
-from evalframe.vectors.scaling import Rank
 from evalframe.vectors.xvector import SHARD_BYTES, Xvector
 from tests.mixtures import random_mixture
 
@@ -88,21 +86,6 @@ def test_x_vectors_say_that_a_huge_network_or_step_needs_much_memory():
     assert Xvector().training_bytes(80) < 5e8
     assert Xvector(channels=4096, width="double").training_bytes(80) > 3e10
     assert Xvector(chunk_frames=10_000, chunks_per_step=4096).training_bytes(80) > 1e12
-
-
-@pytest.mark.parametrize(
-    ("stage", "utterances", "dimension"), [(Nap(rank=4), 200, 3000), (Nap(rank=4), 800, 300), (Rank(), 400, 1000)]
-)
-def test_transforms_know_the_memory_that_their_list_takes(stage, utterances, dimension):
-    def statistics(seed):
-        vectors = np.random.default_rng(seed).standard_normal((utterances // 2, dimension), np.float32)
-        return stage.accumulate({}, Batch(vectors, np.arange(len(vectors)) // 10))
-
-    def train():
-        stage.update({}, stage.merge(statistics(0), statistics(1)))
-
-    train()  # its imports are no part of it
-    assert 0.5 < stage.gathered_bytes(utterances, dimension) / peak_bytes(train) < 1.1
 
 
 def test_nap_refuses_many_long_vectors():

@@ -120,7 +120,7 @@ class Faulty(Model):
     ],
 )
 def test_a_wrong_shape_is_named_and_not_broadcast(protocol, monkeypatch, fault, message):
-    monkeypatch.setattr("evalframe.engine.parts.DENSE_SHARE", 2 * (fault == "pairs"))
+    monkeypatch.setattr("evalframe.engine.systems.parts.DENSE_SHARE", 2 * (fault == "pairs"))
     with pytest.raises(InputError, match=message):
         protocol.run({"a": {"model": {"kind": "faulty", "fault": fault}}})
 

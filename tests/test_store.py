@@ -11,9 +11,9 @@ import zarr
 
 import evalframe
 from evalframe import InputError
-from evalframe.engine import store
-from evalframe.engine.folders import LocalFolder
-from evalframe.engine.store import Block, Grid
+from evalframe.engine.storage import store
+from evalframe.engine.storage.folders import LocalFolder
+from evalframe.engine.storage.store import Block, Grid
 from tests.protocols import figures, vectors_of
 from tests.stores import unpack_run_of_format_2
 

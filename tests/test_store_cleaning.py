@@ -15,12 +15,12 @@ import pytest
 
 import evalframe
 from evalframe import InputError
-from evalframe.engine import cleaning, usage
-from evalframe.engine.folders import LocalFolder
-from evalframe.engine.scratch import scratch_folder
-from evalframe.engine.store import Block, Grid, finish, open_store, write_block
-from evalframe.engine.usage import in_use
-from evalframe.housekeeping import store
+from evalframe.api.housekeeping import store
+from evalframe.engine.storage import cleaning, usage
+from evalframe.engine.storage.folders import LocalFolder
+from evalframe.engine.storage.scratch import scratch_folder
+from evalframe.engine.storage.store import Block, Grid, finish, open_store, write_block
+from evalframe.engine.storage.usage import in_use
 from tests import stores
 from tests.protocols import command, figures
 from tests.stores import QUIET, Scored, on_a_folder, unpack_run_of_format_2
@@ -192,7 +192,7 @@ def test_a_running_job_keeps_its_claims_and_its_scratch(scored):
 @on_a_folder
 def test_a_job_on_another_machine_is_judged_by_its_lease_and_the_store_s_clock(scored, monkeypatch):
     monkeypatch.setattr(usage, "RENEW_SECONDS", 0.01)
-    monkeypatch.setattr("evalframe.processes._name", lambda pid: ELSEWHERE.partition("-")[0])
+    monkeypatch.setattr("evalframe.support.processes._name", lambda pid: ELSEWHERE.partition("-")[0])
     with in_use(root := open_store(scored.store)), scratch_folder(root) as space:
         age(root, 3600)
         while next(root.glob(f"{usage.JOBS}/*/lease")).stat().st_mtime < time.time() - 60:

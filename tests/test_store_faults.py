@@ -15,15 +15,16 @@ import polars as pl
 import pytest
 
 import evalframe
-from evalframe import InputError, housekeeping
-from evalframe.engine import scratch, store
-from evalframe.engine.artifact import forget_loaded
-from evalframe.engine.folders import LocalFolder
-from evalframe.engine.locations import folder_at
-from evalframe.engine.pools import Pools
-from evalframe.engine.store import open_store
+from evalframe import InputError
+from evalframe.api import housekeeping
+from evalframe.engine.storage import scratch, store
+from evalframe.engine.storage.artifact import forget_loaded
+from evalframe.engine.storage.folders import LocalFolder
+from evalframe.engine.storage.locations import folder_at
+from evalframe.engine.storage.store import open_store
+from evalframe.engine.systems.pools import Pools
 from evalframe.formats.disks import DiskFull
-from evalframe.processes import this_process
+from evalframe.support.processes import this_process
 from tests import stores
 from tests.protocols import figures, write_archive
 from tests.stores import QUIET, Scored, on_a_folder, small_protocol

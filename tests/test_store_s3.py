@@ -15,11 +15,12 @@ import pytest
 import xarray
 
 import evalframe
-from evalframe import InputError, housekeeping
-from evalframe.engine import store
-from evalframe.engine.artifact import forget_loaded
-from evalframe.engine.locations import folder_at, locate
-from evalframe.engine.store import Block, Grid, open_store
+from evalframe import InputError
+from evalframe.api import housekeeping
+from evalframe.engine.storage import store
+from evalframe.engine.storage.artifact import forget_loaded
+from evalframe.engine.storage.locations import folder_at, locate
+from evalframe.engine.storage.store import Block, Grid, open_store
 from evalframe.listening.inputs import served_protocol
 from tests.protocols import figures
 from tests.stores import KEY, QUIET, SECRET, Scored, moto, new_bucket, small_protocol
@@ -144,7 +145,7 @@ def test_checking_an_artifact_takes_two_requests_however_many_blocks_it_has(own_
 
 def test_listing_and_removing_go_past_one_page(own_server, monkeypatch):
     monkeypatch.setenv("MOTO_S3_DEFAULT_MAX_KEYS", "2")
-    monkeypatch.setattr("evalframe.engine.s3.DELETED_AT_ONCE", 2)
+    monkeypatch.setattr("evalframe.engine.storage.s3.DELETED_AT_ONCE", 2)
     for name in "abcde":
         own_server.files.write(name, b"")
     moto().requests.clear()

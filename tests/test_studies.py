@@ -9,9 +9,9 @@ import pytest
 
 import evalframe
 from evalframe import InputError
-from evalframe.experiment import Protocol
-from evalframe.loading import load_experiment
-from evalframe.studies import PATH_KEYS, name_of, shipped_studies
+from evalframe.experiment.loading import load_experiment
+from evalframe.experiment.schema import Protocol
+from evalframe.experiment.studies import PATH_KEYS, name_of, shipped_studies
 from tests import corpora
 
 STUDIES = {name: tomllib.loads(path.read_text()) for name, path in shipped_studies().items()}

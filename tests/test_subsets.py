@@ -7,7 +7,7 @@ import pytest
 
 import evalframe
 from evalframe import InputError
-from evalframe.subsets import Subset
+from evalframe.experiment.subsets import Subset
 from tests.protocols import write_table
 
 

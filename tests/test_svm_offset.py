@@ -5,8 +5,8 @@ import pytest
 from libsvm import svmutil
 
 import evalframe
-from evalframe.engine import enrolment
-from evalframe.engine.store import fingerprint
+from evalframe.engine.storage.store import fingerprint
+from evalframe.engine.systems import enrolment
 from tests.oracles import libsvm_decisions, libsvm_scores
 from tests.protocols import VectorProtocol, write_table
 

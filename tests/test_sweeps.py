@@ -9,9 +9,9 @@ import pytest
 
 import evalframe
 from evalframe import InputError
-from evalframe.engine import store
-from evalframe.engine.s3 import Unavailable
-from evalframe.loading import load_experiment
+from evalframe.engine.storage import store
+from evalframe.engine.storage.s3 import Unavailable
+from evalframe.experiment.loading import load_experiment
 from evalframe.stage import Transform, register
 from tests.protocols import VectorProtocol, command, figures, write_table
 

@@ -133,7 +133,7 @@ def test_a_round_visits_every_shard_once_in_few_passes(hours, jobs, passes):
 
 
 def test_runs_are_identical_for_any_workers_and_after_an_interruption(audio_experiment, tmp_path, monkeypatch):
-    monkeypatch.setattr("evalframe.engine.pools.BLOCK_SECONDS", 1)
+    monkeypatch.setattr("evalframe.engine.systems.pools.BLOCK_SECONDS", 1)
     monkeypatch.setattr(xvector, "SHARD_BYTES", 50_000)
     visits, accumulate, stop_at = [], Xvector.accumulate, []
 

@@ -33,7 +33,7 @@ def init(
 
 def protocols(name: Annotated[str | None, Argument(help="Print this one's file, to copy and change.")] = None) -> None:
     """List the protocols and studies that come with evalframe."""
-    from evalframe.studies import shipped_protocols, shipped_studies
+    from evalframe.experiment.studies import shipped_protocols, shipped_studies
 
     groups = {
         "Protocols, for: evalframe init CORPUS --protocol NAME --out DIR": shipped_protocols(),

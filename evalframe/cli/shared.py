@@ -35,7 +35,7 @@ def say(message: str) -> None:
 
 def parsed_changes(overrides: list[str] | None, sweeps: list[str] | None) -> dict[str, Any]:
     """As `run` and `check` take them."""
-    from evalframe.overrides import parse_override, parse_sweep
+    from evalframe.experiment.overrides import parse_override, parse_sweep
 
     return {"overrides": dict(map(parse_override, overrides or [])), "sweep": dict(map(parse_sweep, sweeps or []))}
 

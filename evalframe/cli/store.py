@@ -23,7 +23,7 @@ def store(
     as_json: AsJson = False,
 ) -> None:
     """List a store's artifacts, or remove those that no run refers to."""
-    from evalframe import housekeeping
+    from evalframe.api import housekeeping
 
     contents = housekeeping.store(where, clean=clean, keep=keep or (), forget=forget or ())
     print(json.dumps(contents.results, indent=1) if as_json else contents)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from evalframe.arguments import holds_embeddings, listed
+from evalframe.api.arguments import holds_embeddings, listed
 from evalframe.corpus.drafts import Draft
 from evalframe.corpus.embeddings import from_embeddings
 from evalframe.corpus.folders import from_folder

@@ -11,12 +11,12 @@ from evalframe.corpus.parts import DESCRIBED, completed, find_parts
 from evalframe.corpus.search import Files
 from evalframe.corpus.speakers import with_speakers
 from evalframe.errors import InputError, counted, some
+from evalframe.experiment.studies import shipped_protocols
 from evalframe.formats.files import member
 from evalframe.formats.ids import FOLDERS, recording
 from evalframe.formats.kaldi_data import base_folder
 from evalframe.formats.lists import read_manifest
 from evalframe.formats.meta import Meta
-from evalframe.studies import shipped_protocols
 
 log = logging.getLogger("evalframe")
 

@@ -11,8 +11,8 @@ from typing import Any
 import polars as pl
 
 from evalframe.errors import InputError, some
+from evalframe.experiment.studies import EXPERIMENT_FILE
 from evalframe.formats.files import replacing
-from evalframe.studies import EXPERIMENT_FILE
 
 
 @dataclass(frozen=True)

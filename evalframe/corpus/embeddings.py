@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from evalframe.arguments import named
+from evalframe.api.arguments import named
 from evalframe.corpus.drafts import Draft, as_toml
 from evalframe.formats.opening import open_trials
 

@@ -6,10 +6,10 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from evalframe.errors import InputError, suggestion
-from evalframe.experiment import Name, Protocol
+from evalframe.experiment.schema import Name, Protocol
+from evalframe.experiment.studies import shipped_protocols
 from evalframe.formats.files import read_toml
 from evalframe.settings import OneOrMore, Settings, validate
-from evalframe.studies import shipped_protocols
 
 
 class Table(Settings):

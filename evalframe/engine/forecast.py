@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from evalframe.engine import store
-from evalframe.engine.artifact import CACHE_BYTES, Artifact
-from evalframe.engine.columns import score_column
-from evalframe.engine.fusions import fused
-from evalframe.engine.locations import Location
-from evalframe.engine.measuring import measure
-from evalframe.engine.memory import Silence
-from evalframe.engine.outcomes import SetOutcome, SystemOutcome
+from evalframe.engine.figures.fusions import fused
+from evalframe.engine.figures.measuring import measure
+from evalframe.engine.figures.outcomes import SetOutcome, SystemOutcome
+from evalframe.engine.lists.columns import score_column
 from evalframe.engine.pipeline import fuse_all, score_all
-from evalframe.engine.room import Need
-from evalframe.engine.scheduler import Scheduler
-from evalframe.engine.shapes import Engine, Facts, Recipe
+from evalframe.engine.storage import store
+from evalframe.engine.storage.artifact import CACHE_BYTES, Artifact
+from evalframe.engine.storage.locations import Location
+from evalframe.engine.work.in_memory import Silence
+from evalframe.engine.work.room import Need
+from evalframe.engine.work.scheduler import Scheduler
+from evalframe.engine.work.shapes import Engine, Facts, Recipe
 from evalframe.plan.jobs import Plan
 from evalframe.scores.fusion import Fusion
 from evalframe.stage import Arrays

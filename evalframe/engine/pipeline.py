@@ -7,16 +7,16 @@ from pathlib import Path
 
 import polars as pl
 
-from evalframe.engine.assessing import assess, compare_systems
-from evalframe.engine.fusions import fused
-from evalframe.engine.matrix import store_matrix
-from evalframe.engine.outcomes import SetOutcome, SystemOutcome
-from evalframe.engine.points import alone, for_each
-from evalframe.engine.rows import whole_tests
-from evalframe.engine.score_files import join_scores, scored_trials, without_unscored
-from evalframe.engine.selection import Selection
-from evalframe.engine.shapes import Engine, Facts
-from evalframe.engine.trials import StoredTrials, store_trials
+from evalframe.engine.figures.assessing import assess, compare_systems
+from evalframe.engine.figures.fusions import fused
+from evalframe.engine.figures.outcomes import SetOutcome, SystemOutcome
+from evalframe.engine.figures.selection import Selection
+from evalframe.engine.lists.matrix import store_matrix
+from evalframe.engine.lists.rows import whole_tests
+from evalframe.engine.lists.score_files import join_scores, scored_trials, without_unscored
+from evalframe.engine.lists.trials import StoredTrials, store_trials
+from evalframe.engine.work.points import alone, for_each
+from evalframe.engine.work.shapes import Engine, Facts
 from evalframe.errors import InputError, Problems, counted
 from evalframe.plan.full import FullSet
 from evalframe.plan.jobs import Group, Plan
@@ -50,7 +50,7 @@ def score_all(engine: Engine, plan: Plan) -> tuple[Plan, Outcomes, Selection | N
     """The plan without whatever was dropped, each set with its systems' scores, and what chooses among points."""
     experiment = plan.experiment
     if experiment.trained:
-        from evalframe.engine import training, vectorizing  # score files need none of their libraries
+        from evalframe.engine.systems import training, vectorizing
 
         if experiment.score_files:  # their faults should not wait for the training
             join_all(engine, plan.without(plan.unusable) if plan.unusable else plan)

@@ -11,13 +11,13 @@ import numpy as np
 import polars as pl
 
 from evalframe.errors import InputError
-from evalframe.extras import import_extra
 from evalframe.formats.files import Park
 from evalframe.formats.ids import side_columns
 from evalframe.formats.limits import check_ids, check_trials
 from evalframe.formats.recognition import Columns, spellings_with
 from evalframe.formats.tables import LINE, canonical_names
 from evalframe.formats.trials import TrialFile, completed
+from evalframe.support.extras import import_extra
 
 BLOCK_ROWS = 1 << 20
 HEAD_ROWS = 5000

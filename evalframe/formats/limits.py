@@ -2,15 +2,14 @@
 
 from pathlib import Path
 
-import psutil
-
 from evalframe.errors import InputError
+from evalframe.support.machine import machine_memory
 
 MAX_LINE_BYTES = 128 << 20  # the largest vector as text, or a spk2utt line of some million utterances
 MAX_DIMENSION = 2_000_000  # twice that of the largest GLDS vector
 MAX_ROWS = 100_000_000  # of a list or an array of ids, which are read whole
 MAX_LINES = 4_000_000_000  # of trials, whose lines are numbered in 32 bits
-MEMORY_BYTES = psutil.virtual_memory().total
+MEMORY_BYTES = machine_memory()
 # Text is held again as a string and as a table. Vectors are held again in the shares that workers get.
 TEXT_COPIES, VECTOR_COPIES = 4, 2
 

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from evalframe.sorting import run_starts, search_rising, sorted_with_order
+from evalframe.support.sorting import run_starts, search_rising, sorted_with_order
 
 FEWEST_IN_A_PATTERN = 1024
 

@@ -8,8 +8,8 @@ from pydantic import field_validator
 from evalframe.errors import InputError, counted
 from evalframe.frontend.tokens import stream_frames
 from evalframe.settings import OneOrMore
-from evalframe.sorting import run_starts
 from evalframe.stage import Arrays, Batch, FrameMap, Tokenizer, added, register
+from evalframe.support.sorting import run_starts
 from evalframe.vectors.ubm import Components, UbmSettings
 
 

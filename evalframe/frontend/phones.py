@@ -15,14 +15,14 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from evalframe.clock import add_child_seconds
 from evalframe.errors import InputError, UnusableUtterance
-from evalframe.extras import import_extra
 from evalframe.frontend import phone_decoder
 from evalframe.frontend.fbank import FULL_SCALE, Fbank
 from evalframe.frontend.tokens import Labelled
 from evalframe.settings import UserPath
 from evalframe.stage import FrontEnd, register
+from evalframe.support.clock import add_child_seconds
+from evalframe.support.extras import import_extra
 
 MODEL_FILES = ("mdef", "means", "variances", "transition_matrices", "feat.params")
 LOG_PREFIX = re.compile(r'^[A-Z]+: "[^"]*", line \d+: ')

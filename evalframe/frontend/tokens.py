@@ -10,8 +10,8 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from evalframe.settings import OneOrMore, UserPath
-from evalframe.sorting import run_starts
 from evalframe.stage import Tokenizer, register
+from evalframe.support.sorting import run_starts
 
 SILENCE_LABELS = (
     *("sil", "sp", "pau", "h#", "epi", "!sil", "<sil>", "[sil]", "<eps>", "<s>", "</s>"),

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from evalframe.errors import InputError, counted, some
-from evalframe.experiment import FileFormat
+from evalframe.experiment.schema import FileFormat
 from evalframe.formats.answers import read_answers
 from evalframe.formats.files import replacing
 from evalframe.formats.ids import folded

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from evalframe.errors import InputError, Problems, UnusableUtterance, counted, some
-from evalframe.experiment import Protocol
+from evalframe.experiment.schema import Protocol
 from evalframe.formats import audio
 from evalframe.formats.files import Content
 from evalframe.formats.ids import Matching, describe_unknown, match_ids

@@ -4,10 +4,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from evalframe.engine.storage.locations import INDEX_FILE
 from evalframe.errors import InputError
-from evalframe.experiment import Protocol
+from evalframe.experiment.schema import Protocol
 from evalframe.listening.keys import OF_LANGUAGES
-from evalframe.results import INDEX_FILE, Run, open_run
+from evalframe.runs.results import Run, open_run
 from evalframe.settings import validate
 
 File = str | Path

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from evalframe.errors import InputError, counted
-from evalframe.experiment import Protocol
+from evalframe.experiment.schema import Protocol
 from evalframe.formats.answers import LABEL_WORDS, is_condition
 from evalframe.formats.ids import Matching, with_side
 from evalframe.formats.language_lists import kaldi_name

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from evalframe.errors import InputError, counted, some, suggestion
-from evalframe.experiment import Protocol
+from evalframe.experiment.schema import Protocol
 from evalframe.formats.answers import Answers, is_condition
 from evalframe.formats.ids import folded, gather_found, loose_advice, match_ids
 from evalframe.formats.meta import Meta, Table

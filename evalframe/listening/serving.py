@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evalframe.errors import counted
-from evalframe.extras import import_extra
 from evalframe.listening.clips import find_clips
 from evalframe.listening.database import prepare
 from evalframe.listening.inputs import File, served_protocol
 from evalframe.listening.keys import described, draw_pairs, open_key
+from evalframe.support.extras import import_extra
 
 if TYPE_CHECKING:
     from evalframe.listening.server import Server

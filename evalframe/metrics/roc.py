@@ -12,7 +12,7 @@ from typing import Literal, Self
 import numpy as np
 
 from evalframe.metrics.costs import Prior
-from evalframe.sorting import search_rising
+from evalframe.support.sorting import search_rising
 
 EerDefinition = Literal["interpolated", "hull", "kaldi"]
 CORNER_ARRAYS = ("score", "below", "through", "reached", "above")

@@ -9,7 +9,7 @@ import numpy as np
 
 from evalframe.metrics.roc import GROUP_BITS, Ranked, Roc, remainder
 from evalframe.metrics.views import Summary, View
-from evalframe.sorting import run_starts, search_rising
+from evalframe.support.sorting import run_starts, search_rising
 
 CORNERS_AT_ONCE = 1 << 20
 

@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from evalframe.models.background import Background
-from evalframe.sorting import run_starts
 from evalframe.stage import Arrays, Items, Targets, TokenModel, register
+from evalframe.support.sorting import run_starts
 from evalframe.vectors.ngram_counts import NgramStage, Vocabulary, find, in_groups, joined
 
 SMOOTHING_RANGE = 1e-3, 1e9

@@ -9,8 +9,8 @@ import polars as pl
 from evalframe.errors import InputError, Problems, counted, some, suggestion
 from evalframe.formats.languages import check_languages
 from evalframe.plan.full import FullSet
-from evalframe.plan.jobs import Job, Plan, describe_unusable, learnt_from
-from evalframe.plan.roles import is_grouped, training_lists
+from evalframe.plan.jobs import Job, Plan, describe_unusable
+from evalframe.plan.roles import is_grouped, learnt_from, training_lists
 from evalframe.scores.normalization import SNorm
 from evalframe.stage import CLASS, Trained
 

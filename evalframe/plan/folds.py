@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from evalframe.errors import InputError, some
-from evalframe.experiment import Protocol
+from evalframe.experiment.schema import Protocol
 from evalframe.plan.languages import list_meta, read_enrolment
 from evalframe.plan.speakers import unit_of
 

@@ -8,22 +8,14 @@ from typing import TYPE_CHECKING, Self
 import polars as pl
 
 from evalframe.errors import InputError, some
-from evalframe.experiment import Experiment, Protocol, System
+from evalframe.experiment.schema import Experiment, Protocol, System
+from evalframe.experiment.subsets import Subset
 from evalframe.plan.roles import training_lists
 from evalframe.plan.trial_set import TrialSet
-from evalframe.stage import Trained
-from evalframe.subsets import Subset
 from evalframe.sweep.points import Failures
 
 if TYPE_CHECKING:
     from evalframe.plan.sources import AudioSource, Source
-
-
-def learnt_from(stage: Trained, table: pl.DataFrame) -> pl.DataFrame:
-    """The rows of its list that a stage takes."""
-    if not (chosen := [name.lower() for name in stage.chosen_classes]):
-        return table
-    return table.filter(pl.col(str(stage.class_column)).str.to_lowercase().is_in(chosen))
 
 
 class Draws:

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from evalframe.errors import InputError, counted, some
-from evalframe.experiment import Experiment, Protocol
+from evalframe.experiment.schema import Experiment, Protocol
 from evalframe.formats.files import member
 from evalframe.formats.ids import folded, speaks
 from evalframe.formats.languages import LanguageKey, read_languages, read_list

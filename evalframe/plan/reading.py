@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from evalframe.errors import Problems
-from evalframe.experiment import Experiment
+from evalframe.experiment.schema import Experiment
 from evalframe.formats.languages import LanguageKey
 from evalframe.metrics.languages import LANGUAGE_FIGURES
 from evalframe.plan.full import FullSet

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-from evalframe.experiment import Protocol, System
+import polars as pl
+
+from evalframe.experiment.schema import Protocol, System
 from evalframe.scores.normalization import SNorm
 from evalframe.stage import CLASS, Adaptable, Extractor, Trained
 
@@ -40,3 +42,10 @@ def further_columns(system: System, role: str, protocol: Protocol) -> tuple[str,
     learner = training_lists(system).get(role, [None])[0]
     columns = [learner.class_column if learner else None, protocol.fold_by if protocol.folds else None]
     return tuple(column for column in dict.fromkeys(columns) if column and column != CLASS)
+
+
+def learnt_from(stage: Trained, table: pl.DataFrame) -> pl.DataFrame:
+    """The rows of its list that a stage takes."""
+    if not (chosen := [name.lower() for name in stage.chosen_classes]):
+        return table
+    return table.filter(pl.col(str(stage.class_column)).str.to_lowercase().is_in(chosen))

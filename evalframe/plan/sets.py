@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from evalframe.errors import InputError, Problems
-from evalframe.experiment import Experiment, Protocol, ScoreFiles, System
+from evalframe.experiment.schema import Experiment, Protocol, ScoreFiles, System
 from evalframe.formats.ids import Matching
 from evalframe.formats.languages import LanguageKey
 from evalframe.formats.matrices import ScoreMatrix

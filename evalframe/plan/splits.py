@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from evalframe.errors import InputError, counted, some, suggestion
-from evalframe.experiment import Protocol
+from evalframe.experiment.schema import Protocol
 from evalframe.formats.meta import Meta
 from evalframe.plan.keys import as_part, split_column
 from evalframe.plan.trial_set import TrialSet

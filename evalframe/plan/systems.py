@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import polars as pl
 
 from evalframe.errors import InputError, Problems, counted, some
-from evalframe.experiment import Lists, Protocol, System
+from evalframe.experiment.schema import Lists, Protocol, System
 from evalframe.formats.ids import Matching, describe_unknown, loose_advice, match_ids, refuse_collisions
 from evalframe.formats.lists import read_enrolment, read_utterances
 from evalframe.frontend.tokens import Transcripts

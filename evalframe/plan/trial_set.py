@@ -9,7 +9,7 @@ from typing import Self
 import polars as pl
 
 from evalframe.errors import InputError, counted
-from evalframe.experiment import Protocol
+from evalframe.experiment.schema import Protocol
 from evalframe.formats.files import suffix_of
 from evalframe.formats.languages import check_languages
 from evalframe.formats.trials import TrialFile

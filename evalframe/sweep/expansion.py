@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from evalframe.errors import InputError, suggestion
-from evalframe.experiment import Experiment, Lists, Members, System
-from evalframe.overrides import MEMBERS, KeyPath, changed, path_of, sets_within, spelled_out
+from evalframe.experiment.overrides import MEMBERS, KeyPath, changed, path_of, sets_within, spelled_out
+from evalframe.experiment.schema import Experiment, Lists, Members, System
 from evalframe.settings import validate
 from evalframe.sweep.axes import SAMPLE, Axis, as_text, check_points
 from evalframe.sweep.points import MEMBER_FAULT, Point, Sweep

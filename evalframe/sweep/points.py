@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from evalframe.errors import InputError, counted, some
+from evalframe.errors import InputError, SharedFault, counted, some
 from evalframe.settings import Settings
 from evalframe.sweep.axes import Axis, as_text
 
@@ -106,6 +106,8 @@ class Failures:
     def caught(self, label: str) -> Iterator[None]:
         try:
             yield
+        except SharedFault:
+            raise
         except InputError as error:
             self.add(label, error)
 

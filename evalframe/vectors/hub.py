@@ -5,7 +5,7 @@ from pathlib import Path
 from types import ModuleType
 
 from evalframe.errors import InputError, some
-from evalframe.extras import import_extra
+from evalframe.support.extras import import_extra
 
 
 def fetch_onnx(name: str, file: str | None, revision: str | None) -> Path:

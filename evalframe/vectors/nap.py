@@ -35,7 +35,8 @@ class WithinClasses(Trained):
                 f"NAP takes at most {MAX_SIDE:,} vectors of over {MAX_SIDE:,} dimensions, and its list has "
                 f"{utterances:,} of {dimension:,}. Name a shorter list as train, or use shorter vectors."
             )
-        return 4 * side * (2 * dimension + side)
+        # Deviations or their scatter: twice while they merge, or once beside their products in two precisions.
+        return 4 * side * dimension + max(4 * side * dimension, 13 * side**2)
 
     def accumulate(self, state: Arrays, batch: Batch) -> Arrays:
         vectors, classes = np.asarray(batch.items), np.asarray(batch.classes)

@@ -12,8 +12,8 @@ import numpy as np
 from pydantic import Field
 
 from evalframe.errors import InputError
-from evalframe.sorting import run_starts
 from evalframe.stage import Arrays, Batch, Items, UtteranceStage
+from evalframe.support.sorting import run_starts
 
 MAX_ORDER = 6
 MAX_DISTINCT = 50_000_000  # n-grams in one table of counts, which then takes 800 MB

@@ -9,9 +9,9 @@ import numpy as np
 from pydantic import model_validator
 
 from evalframe.errors import InputError, UnusableUtterance, suggestion
-from evalframe.extras import import_extra
 from evalframe.settings import UserPath
 from evalframe.stage import Arrays, Extractor, register
+from evalframe.support.extras import import_extra
 from evalframe.vectors.hub import fetch_onnx
 from evalframe.vectors.onnx_file import refuse_unless_self_contained
 

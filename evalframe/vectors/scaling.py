@@ -15,7 +15,7 @@ class Rank(Transform):
     kind = "rank"
 
     def gathered_bytes(self, utterances: int, dimension: int) -> int:
-        return 2 * 4 * utterances * dimension
+        return 8 * utterances * dimension  # the values, and their sorted copy
 
     def accumulate(self, state: Arrays, batch: Batch) -> Arrays:
         return {"values": np.asarray(batch.items)}

@@ -1,4 +1,4 @@
-"""What is known of the built-in stages before they run: their vectors' length, and the memory that training takes."""
+"""What is known of the built-in stages before they run: the length of their vectors."""
 
 import numpy as np
 
@@ -28,14 +28,3 @@ def check_length(stage: Trained, length: int) -> None:
     """Raise the InputError that training on vectors of this length would."""
     if isinstance(stage, scatter.LearnsScatter) and length > scatter.MAX_DIMENSION:
         stage.accumulate({}, Batch(np.empty((0, length), np.float32)))
-
-
-def held_bytes(stage: Trained, length: int, rows: int) -> int:
-    """The most that one task holds, if a stage's statistics grow with its list."""
-    if isinstance(stage, Rank):
-        return 8 * rows * length  # the values, and their sorted copy
-    if isinstance(stage, Nap):
-        # Deviations or their scatter: twice while they merge, or once beside their products in two precisions.
-        side = min(rows, length)
-        return 4 * side * length + max(4 * side * length, 13 * side**2)
-    return 0

@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import Field
 
 from evalframe.errors import InputError
-from evalframe.extras import import_extra
 from evalframe.stage import MAX_PASSES, Arrays, Batch, Extractor, Footprint, Items, added, register
+from evalframe.support.extras import import_extra
 
 if TYPE_CHECKING:
     from evalframe.vectors.tdnn import Step

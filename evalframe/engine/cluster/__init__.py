@@ -5,10 +5,10 @@ from contextlib import ExitStack, contextmanager
 
 from threadpoolctl import threadpool_limits
 
-from evalframe.engine.artifact import forget_loaded
 from evalframe.engine.cluster.choice import Cluster, choose_cluster
-from evalframe.engine.locations import Location
-from evalframe.engine.scheduler import Embedded, Scheduler
+from evalframe.engine.storage.artifact import forget_loaded
+from evalframe.engine.storage.locations import Location
+from evalframe.engine.work.scheduler import Embedded, Scheduler
 
 __all__ = ["Cluster", "choose_cluster", "connect"]
 

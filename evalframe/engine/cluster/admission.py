@@ -10,7 +10,7 @@ from typing import Any
 from distributed import get_worker
 from distributed.utils import sync
 
-from evalframe.engine.locations import Location
+from evalframe.engine.storage.locations import Location
 from evalframe.errors import InputError, SharedFault, some
 from evalframe.formats.stamps import Stamps, stamps_of
 from evalframe.plugins import LOADED, source_digest

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-import psutil
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_validator, model_validator
 
 from evalframe.errors import InputError
 from evalframe.formats.files import read_toml
 from evalframe.settings import Settings, UserPath, validate
 from evalframe.shipped import shipped
+from evalframe.support.machine import machine_memory
 
 SMALLEST_MEMORY = 256 << 20
 JOB_WORKERS = 4
@@ -124,7 +124,7 @@ class Cluster(Pool):
 
     def memory_for(self, processes: int) -> int:
         """The bytes that so many workers may use together."""
-        return self.memory * processes if self.memory else psutil.virtual_memory().total
+        return self.memory * processes if self.memory else machine_memory()
 
     def completed(self, table: Table) -> Table:
         """A table such as [gpu], with the top level's request wherever it makes none of its own."""

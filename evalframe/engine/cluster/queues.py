@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 from evalframe.engine.cluster.choice import Cluster
 from evalframe.engine.cluster.jobs import Launcher, Order, call
-from evalframe.extras import import_extra
+from evalframe.support.extras import import_extra
 
 
 class Batch(Launcher):

@@ -20,9 +20,9 @@ from uuid import uuid4
 
 from distributed import Client, KilledWorker
 
-from evalframe.engine.artifact import forget_loaded
 from evalframe.engine.cluster.admission import Requirements, fault_of_worker, once_admitted
-from evalframe.engine.scheduler import Scheduler, Task, WorkersDied, task_graph
+from evalframe.engine.storage.artifact import forget_loaded
+from evalframe.engine.work.scheduler import Scheduler, Task, WorkersDied, task_graph
 from evalframe.engine.worker import GPU
 from evalframe.errors import SharedFault
 from evalframe.formats.stamps import stamps_of
@@ -40,7 +40,7 @@ def _resources(key: str) -> dict[str, int]:
 
 
 def _load_libraries() -> None:
-    for module in ("evalframe.engine.shapes", "zarr"):
+    for module in ("evalframe.engine.work.shapes", "zarr"):
         import_module(module)
 
 

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from typing import Any
 
 import dask
-import psutil
 from distributed import Client, LocalCluster, Security
 from distributed.utils import get_ip, get_ip_interface, silence_logging_cmgr
 
@@ -15,9 +14,10 @@ from evalframe.engine.cluster.choice import Cluster
 from evalframe.engine.cluster.fleet import Fleet
 from evalframe.engine.cluster.launchers import launcher_for
 from evalframe.engine.cluster.remote import Distributed
-from evalframe.engine.locations import Location
+from evalframe.engine.storage.locations import Location
 from evalframe.engine.worker import LOOPBACK, PRIVATE_CLUSTER, scratch_folder
 from evalframe.errors import InputError
+from evalframe.support.machine import machine_memory
 
 log = logging.getLogger("evalframe")
 
@@ -55,7 +55,7 @@ def start_local(cluster: Cluster, workers: int, store: Location, stack: ExitStac
         folder = stack.enter_context(scratch_folder(cluster.scratch))
     except OSError as error:
         raise InputError(f"Cannot use the scratch folder {cluster.scratch}: {error.strerror}.") from error
-    memory = cluster.memory or psutil.virtual_memory().total // workers
+    memory = cluster.memory or machine_memory() // workers
     try:
         options = {"memory_limit": memory, "host": LOOPBACK, "local_directory": folder}
         client = _start(stack, n_workers=workers, preload=[LEAVE_CTRL_C, QUICK_EXIT], **options)

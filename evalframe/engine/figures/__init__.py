@@ -1,0 +1,1 @@
+"""From scores to figures, fusions and hard trials."""

@@ -1,0 +1,1 @@
+"""Trial lists and columns of scores: reading, joining and viewing them."""

@@ -1,0 +1,1 @@
+"""The store: artifacts in Zarr, on a disk or S3."""

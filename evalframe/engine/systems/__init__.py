@@ -1,0 +1,1 @@
+"""From audio or vectors to a trained system's scores."""

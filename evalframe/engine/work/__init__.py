@@ -1,0 +1,1 @@
+"""Tasks, and the shapes of work that they make."""

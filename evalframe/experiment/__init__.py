@@ -1,0 +1,1 @@
+"""From an experiment file, or a study's name, to settings."""
