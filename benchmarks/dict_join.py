@@ -16,7 +16,7 @@ def sklearn_figures(scores, labels, p_target=0.01):
     return np.interp(0, alarm - miss, alarm), (p_target * miss + (1 - p_target) * alarm).min() / p_target
 
 
-def main(scores_path, key_path):
+def read(scores_path, key_path):
     with open(key_path) as key:  # noqa: PTH123
         is_target = {(model, test): label == "target" for model, test, label in map(str.split, key)}
     scores, labels = [], []
@@ -24,8 +24,8 @@ def main(scores_path, key_path):
         for model, test, score in map(str.split, lines):
             scores.append(float(score))
             labels.append(is_target[model, test])
-    print(*sklearn_figures(np.array(scores), np.array(labels)), flush=True)
+    return np.array(scores), np.array(labels)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    print(*sklearn_figures(*read(*sys.argv[1:])), flush=True)

@@ -25,7 +25,7 @@ import psutil
 from common import OwnCluster, evalframe_command
 
 import evalframe
-from evalframe.simulation import simulate_corpus
+from evalframe.api.simulation import simulate_corpus
 
 VICTIMS = {
     "embedded": ["whole run"],

@@ -1,7 +1,4 @@
-"""The plain scripts that language jobs are timed against. Each prints one figure, and imports only what it needs.
-
-python benchmarks/language_peers.py eval|prlm|svc|epsilon-svr FOLDER
-"""
+"""The plain scripts that language jobs are timed against. Each gives one figure."""
 
 import sys
 from collections import Counter
@@ -84,6 +81,5 @@ def svms(kind, folder):
     return accuracy(np.transpose(scores), names, key)
 
 
-if __name__ == "__main__":
-    work, where = sys.argv[1], Path(sys.argv[2])
-    print(cavg(where) if work == "eval" else prlm(where) if work == "prlm" else svms(work, where))
+def figure(work, folder):
+    return cavg(folder) if work == "eval" else prlm(folder) if work == "prlm" else svms(work, folder)

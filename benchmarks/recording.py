@@ -13,7 +13,7 @@ from pathlib import Path
 import cloudpickle
 
 from evalframe import cli
-from evalframe.engine import scheduler
+from evalframe.engine.work import scheduler
 from evalframe.engine.cluster import remote  # noqa: F401 (every kind of scheduler must be defined)
 
 

@@ -23,7 +23,7 @@ import numpy as np
 from common import OwnCluster, evalframe_command, on_cores, write_list
 from projection import Model, total
 
-from evalframe.simulation import simulate_corpus
+from evalframe.api.simulation import simulate_corpus
 
 HERE = Path(__file__).parent
 MODELS, TESTS, BACKGROUND, COHORT, TRIALS_PER_TEST = 808, 3735, 3841, 200, 15

@@ -1,0 +1,5 @@
+GOALS = {}
+
+
+def run(*a):
+    pass
