@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from suite import goals
+import goals
 from suite.cases import CASES
 from suite.timing import HEAD, SCALES, measure, row
 
@@ -24,7 +24,9 @@ if __name__ == "__main__":
     parser.add_argument("--through", nargs="+", choices=["command", "python"], default=["command", "python"])
     parser.add_argument("--inputs", type=Path, help="a folder that keeps the simulated inputs for the next run")
     parser.add_argument("--speech", type=Path, help="a folder with the lists that protocols/glds-svm.toml names")
-    parser.add_argument("--voxceleb", nargs=2, metavar=("SCORES", "KEY"), help="VoxCeleb1-O as plain Kaldi files")
+    parser.add_argument(
+        "--voxceleb", type=Path, nargs=2, metavar=("SCORES", "KEY"), help="VoxCeleb1-O as plain Kaldi files"
+    )
     options = parser.parse_args()
 
     def is_chosen(name):
@@ -42,5 +44,5 @@ if __name__ == "__main__":
                     except (RuntimeError, InputError) as error:
                         failed.append(case.name)
                         print(f"FAILED: {case.name}: {error}", flush=True)
-    goals.run([name for name in goals.GOALS if is_chosen(f"goal: {name}")], options.speech, options.voxceleb)
+    failed += goals.run([name for name in goals.GOALS if is_chosen(f"goal: {name}")], options.speech, options.voxceleb)
     sys.exit(bool(failed))

@@ -29,14 +29,6 @@ def best_of(repeats, *functions):
     return times, results
 
 
-def report(work, peer_seconds, own_seconds, goal=""):
-    goal = f" (goal {goal})" if goal else ""
-    print(
-        f"{work}: peer {peer_seconds:.4g} s, evalframe {own_seconds:.4g} s: {peer_seconds / own_seconds:.1f}x{goal}",
-        flush=True,
-    )
-
-
 def write_archive(path, ids, vectors):
     with Path(path).open("wb") as file:
         for key, vector in zip(ids, vectors, strict=True):
@@ -64,29 +56,8 @@ def evalframe_command(experiment, out, *options):
     return [sys.executable, "-m", "evalframe", "run", str(experiment), "--out", str(out), *options]
 
 
-def compare_commands(work, repeats, cores, peer_arguments, experiment, outs):
-    """Time a peer's script and `evalframe run` as whole commands, start-up included."""
-
-    def call(command):
-        subprocess.run(command, check=True, capture_output=True, env=os.environ | {"OPENBLAS_NUM_THREADS": str(cores)})
-
-    times, _ = best_of(
-        repeats,
-        lambda: call([sys.executable, Path(__file__).with_name("peers.py"), *peer_arguments]),
-        lambda: call(evalframe_command(experiment, next(outs), "--workers", str(cores), "--no-report")),
-    )
-    report(work, *times)
-
-
 def on_cores(count):
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
-
-
-def restart_on_one_core():
-    """Libraries size their thread pools as they load, so pinning this process would come too late."""
-    if len(os.sched_getaffinity(0)) > 1:
-        on_cores(1)
-        os.execv(sys.executable, [sys.executable, *sys.argv])
 
 
 def watching_memory(command):
@@ -152,6 +123,8 @@ class OwnCluster:
             "evalframe.api.running",
             "--preload",
             "evalframe.engine.systems.training",
+            "--preload",
+            "evalframe.engine.systems.vectorizing",
         )  # as after any earlier job
         self.processes.append(
             subprocess.Popen(

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from common import evalframe_command, watching_memory, write_archive, write_list
-from hard_svm import simulated_scores
-from score_files import WRITTEN_AT_ONCE, pairs
+from goals.hard_svm import simulated_scores
+from goals.score_files import WRITTEN_AT_ONCE, pairs
 
 SYSTEMS, DIMENSION, TARGET_SHARE = 8, 32, 0.005
 CLUSTER = "--cluster", "local", "--workers", "2", "--memory", "2GB"

@@ -3,7 +3,6 @@
 import sys
 from collections import Counter
 from math import log
-from pathlib import Path
 
 import numpy as np
 

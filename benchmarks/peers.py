@@ -1,9 +1,4 @@
-"""The plain scripts that evalframe is timed against. As a command, each imports only what it needs.
-
-python benchmarks/peers.py glds|svc|epsilon-svr INPUT.npz
-"""
-
-import sys
+"""The plain scripts that front ends and SVMs are timed against. Each imports only what it needs."""
 
 import numpy as np
 
@@ -40,34 +35,21 @@ def glds_vector(samples, kept=None, dtype=np.float64, front_end=mfcc_frames):
     return PolynomialFeatures(3).fit_transform(front_end(samples)[:kept].astype(dtype)).mean(axis=0)
 
 
-def glds_vectors(paths, kept):
-    import soundfile
-
-    return [glds_vector(soundfile.read(path)[0], count) for path, count in zip(paths, kept, strict=True)]
-
-
-def fit_target(kind, kernel, products, own):
+def fit_target(kernel, products, own):
     """Put a target in the first row and column of the background's kernel matrix, and train."""
-    from sklearn.svm import SVC, SVR
+    from sklearn.svm import SVC
 
     kernel[0, 1:] = kernel[1:, 0] = products
     kernel[0, 0] = own
-    estimator = SVC(kernel="precomputed", C=10) if kind == "svc" else SVR(kernel="precomputed", C=10, epsilon=0.1)
-    return estimator.fit(kernel, np.r_[1.0, -np.ones(len(products))])
+    return SVC(kernel="precomputed", C=10).fit(kernel, np.r_[1.0, -np.ones(len(products))])
 
 
-def svm_scores(kind, background, models, tests, listed):
+def svm_scores(background, models, tests, listed):
     """scikit-learn as usually called, but with one kernel buffer for all models and only listed trials scored."""
     background, models, tests = (vectors.astype(np.float64) for vectors in (background, models, tests))
     kernel = np.pad(background @ background.T, (1, 0))
     test_kernel, scores = tests @ background.T, []
     for model, products, chosen in zip(models, models @ background.T, listed, strict=True):
-        fitted = fit_target(kind, kernel, products, model @ model)
-        score = getattr(fitted, "decision_function", fitted.predict)
-        scores.append(score(np.column_stack([tests[chosen] @ model, test_kernel[chosen]])))
+        fitted = fit_target(kernel, products, model @ model)
+        scores.append(fitted.decision_function(np.column_stack([tests[chosen] @ model, test_kernel[chosen]])))
     return np.concatenate(scores)
-
-
-if __name__ == "__main__":
-    kind, arrays = sys.argv[1], np.load(sys.argv[2])
-    glds_vectors(**arrays) if kind == "glds" else svm_scores(kind, **arrays)

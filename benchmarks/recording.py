@@ -13,8 +13,8 @@ from pathlib import Path
 import cloudpickle
 
 from evalframe import cli
-from evalframe.engine.work import scheduler
 from evalframe.engine.cluster import remote  # noqa: F401 (every kind of scheduler must be defined)
+from evalframe.engine.work import scheduler
 
 
 def bytes_moved():

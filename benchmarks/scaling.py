@@ -18,9 +18,9 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-import matrix
 import numpy as np
 from common import OwnCluster, evalframe_command, on_cores, write_list
+from goals import matrix
 from projection import Model, total
 
 from evalframe.api.simulation import simulate_corpus

@@ -72,7 +72,7 @@ def counted(name, system, multiplications, usual=1000, **more):
     return heard(name, system, ("the bare product", "operations", multiplications), usual, each=5, **more)
 
 
-# Multiplications a frame. Half of the frames train, in 10 passes; a pass takes likelihoods and two orders of statistics.
+# Multiplications a frame. Half of the frames train, in 10 passes of likelihoods and two orders of statistics.
 STATISTICS = 64 * 38 * 4
 UBM = STATISTICS * (10 / 2 + 1)
 TDNN = 64 * (5 * 38 + 3 * 64 + 3 * 64 + 64 + 3 * 64)

@@ -11,8 +11,8 @@ import polars as pl
 import soundfile
 import soxr
 from common import evalframe_command, markov_chains, markov_strings, write_archive, write_list
-from hard_svm import simulated_scores
-from score_files import pairs
+from goals.hard_svm import simulated_scores
+from goals.score_files import pairs
 
 from evalframe.api.simulation import RATE, simulate_corpus
 
@@ -50,7 +50,7 @@ def labels(is_target):
 
 @maker
 def score_files(folder, trials, random, shape="dense", share=0.01, decimals=5, prefix="", form="kaldi", systems=1):
-    """`key`, and scores `s0`, `s1`, ... in orders of their own. `meta.tsv` has each id's speaker and one of 50 sites."""
+    """`key`, and scores `s0`, `s1`, ... in orders of their own. `meta.tsv` has a speaker and a site for each id."""
     scores, is_target = simulated_scores(trials, share, systems)
     if shape == "speakers":  # as VoxCeleb1-O's, with its 40 speakers
         at = np.arange(trials)
@@ -213,7 +213,7 @@ def write_vectors(folder, form, ids, vectors):
 
 @maker
 def full_matrix(folder, trials, random, share):
-    from matrix import simulate
+    from goals.matrix import simulate
 
     simulate(folder, round(trials**0.5), trials * share)
 
@@ -222,7 +222,7 @@ def full_matrix(folder, trials, random, share):
 def finished_run(folder, trials, random):
     embeddings.__wrapped__(folder, trials // 1000, random, models=1000)
     (folder / "made.toml").write_text(
-        'protocol.trials = "trials"\nsystems.a = { vectors = { kind = "file", path = "vectors.npy" }, model = "cosine" }'
+        'protocol.trials = "trials"\n[systems.a]\nvectors = { kind = "file", path = "vectors.npy" }\nmodel = "cosine"'
     )
     subprocess.run(evalframe_command("made.toml", "run", "--no-report"), cwd=folder, check=True, capture_output=True)
 

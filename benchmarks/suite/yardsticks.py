@@ -2,7 +2,7 @@
 
 python benchmarks/suite/yardsticks.py '["function", argument, ...]'
 
-Each runs in its case's folder, calls `loaded()` after its imports, and returns an EER if evalframe's should be the same.
+Each runs in its case's folder, calls `loaded()` after its imports, and returns an EER if ours should be the same.
 """
 
 import json
@@ -348,7 +348,7 @@ def svms(kind, kernel="linear", costs=(10,)):
 
 
 def bare_product():
-    from matrix import bare_product
+    from goals.matrix import bare_product
 
     side = len(list(rows("tests.tsv"))) - 1
     vectors = np.ones((side, 256), np.float32)

@@ -1,14 +1,12 @@
-"""The SVM that finds hard trials, beside liblinear, on simulated scores and one core.
-
-python benchmarks/hard_svm.py
-"""
+"""The SVM that finds hard trials, beside liblinear, on simulated scores."""
 
 import numpy as np
-from common import best_of, report, restart_on_one_core
+from common import best_of
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
 from evalframe.metrics.hard_svm import train_svm
+from goals import note, report
 
 TRIALS, BLOCK, TOLERANCE = 721_788, 65_536, 1e-8
 
@@ -59,15 +57,16 @@ def objectives(scores, is_target, weights, bias):
 
 def compare(target_share):
     data = simulated_scores(TRIALS, target_share)
-    times, ((peer, theirs), (svm, ours)) = best_of(2, lambda: liblinear(*data), lambda: own(*data))
-    report(f"{TRIALS:,} simulated trials of 8 systems, {target_share:.1%} targets, liblinear", *times, "2x")
+    times, ((peer, theirs), (svm, ours)) = best_of(
+        3 if target_share > 0.1 else 1, lambda: liblinear(*data), lambda: own(*data)
+    )
+    report(f"Hard-trial SVM, {TRIALS:,} × 8, {target_share:.1%} targets", "liblinear", *times, 2)
     ending = "converged" if peer.n_iter_ < peer.max_iter else "did not converge"
-    print(f"  liblinear {ending} in {peer.n_iter_} iterations: {objectives(*data, peer.coef_[0], peer.intercept_[0])}")
-    print(f"  evalframe took {svm.passes} passes to a gap of {svm.gap:.0e}: {objectives(*data, svm.weights, svm.bias)}")
-    print(f"  misclassified: {theirs.sum():,} and {ours.sum():,}, of which {(theirs & ours).sum():,} by both")
+    note(f"liblinear {ending} in {peer.n_iter_} iterations: {objectives(*data, peer.coef_[0], peer.intercept_[0])}")
+    note(f"evalframe took {svm.passes} passes to a gap of {svm.gap:.0e}: {objectives(*data, svm.weights, svm.bias)}")
+    note(f"misclassified: {theirs.sum():,} and {ours.sum():,}, of which {(theirs & ours).sum():,} by both")
 
 
-if __name__ == "__main__":
-    restart_on_one_core()
+def main():
     for share in (0.5, 0.005):
         compare(share)

@@ -1,22 +1,19 @@
 """Every model against every test of simulated vectors, beside the bare matrix product on the same two cores.
 
-python benchmarks/matrix.py [TRIALS [TARGETS...]]
-
-The job is the whole command, on threads and on a local cluster: cosine in 256 dimensions, AS-norm, and all figures but
-Cllr. Ids say nothing of their speaker.
+The job is the whole command: cosine in 256 dimensions, AS-norm, and all figures but Cllr. Ids say nothing of their
+speaker.
 """
 
 import json
-import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 from common import best_of, evalframe_command, watching_memory, write_archive, write_list
 from threadpoolctl import threadpool_limits
 
-DIMENSION, COHORT, WORKERS = 256, 6000, 2
+from goals import note, report
+
+TRIALS, DIMENSION, COHORT, WORKERS = 10**9, 256, 6000, 2
 NOISE = 1.7  # gives an EER of a few percent
 EXPERIMENT = """[protocol]
 trials = "all"
@@ -58,27 +55,22 @@ def bare_product(models, tests, tile):
         list(pool.map(strip, range(0, len(models), tile)))
 
 
-def compare(trials, targets):
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        models, tests = simulate(folder, int(np.ceil(trials**0.5)), targets)
-        products = [lambda tile=tile: bare_product(models, tests, tile) for tile in (512, 1024, 2048)]
-        bare = min(best_of(2, *products)[0])
-        for name, where in (("threads", ()), ("cluster", ("--cluster", "local", "--memory", "2GB"))):
-            options = "--json", "--workers", str(WORKERS), "--no-report", *where
-            output, seconds, peaks = watching_memory(
-                evalframe_command(folder / "experiment.toml", folder / name, *options)
-            )
-            system, bare = json.loads(output)["systems"][0], min(bare, *best_of(1, *products)[0])
-            print(
-                f"{system['trials']:,} trials, {system['targets']:,} targets, {name}: bare product {bare:.2f} s, "
-                f"evalframe {seconds:.1f} s: {seconds / bare:.1f}x as long; peak {peaks[0] / 1e9:.2f} GB in the client "
-                f"and {max(peaks[1:], default=0) / 1e9:.2f} GB in a worker; simulated EER {100 * system['eer']:.2f}%",
-                flush=True,
-            )
+def compare(folder, targets, goal):
+    folder.mkdir()
+    models, tests = simulate(folder, int(np.ceil(TRIALS**0.5)), targets)
+    products = [lambda tile=tile: bare_product(models, tests, tile) for tile in (512, 1024, 2048)]
+    bare = min(best_of(2, *products)[0])
+    for name, where in (("threads", ()), ("`--cluster local`", ("--cluster", "local", "--memory", "2GB"))):
+        options = "--json", "--workers", str(WORKERS), "--no-report", *where
+        output, seconds, peaks = watching_memory(
+            evalframe_command(folder / "experiment.toml", folder / f"run{len(where)}", *options)
+        )
+        system, bare = json.loads(output)["systems"][0], min(bare, *best_of(1, *products)[0])
+        work = f"10⁹ trials with AS-norm, {targets:,} targets, {name}; {max(peaks) / 1e9:.2f} GB a process"
+        report(work, "The bare product", bare, seconds, goal, is_limit=True)
+        note(f"{system['targets']:,} targets; simulated EER {100 * system['eer']:.2f}%")
 
 
-if __name__ == "__main__":
-    sizes = [float(text) for text in sys.argv[1:]]
-    for wanted in sizes[1:] or (1e5, 1e7):
-        compare(sizes[0] if sizes else 1e9, wanted)
+def main(folder):
+    compare(folder / "few", 100_000, 8)
+    compare(folder / "many", 10_000_000, None)

@@ -3,22 +3,18 @@
 The vectors are simulated, in the shape of VoxCeleb1-E. Kaldi's programs must be on PATH.
 """
 
-import argparse
 import json
 import os
-import resource
-import shutil
 import subprocess
-import sys
-import tempfile
-import time
-from pathlib import Path
+from functools import partial
+from itertools import count
 
 import numpy as np
 import polars as pl
-from common import evalframe_command, on_cores, report, write_archive
+from common import best_of, evalframe_command, write_archive
 
-TURNS = 3
+from goals import note, report
+
 DIMENSION, LDA_DIMENSION = 512, 200
 TRAINING, TRAINING_SPEAKERS = 100_000, 5000
 EVALUATION, EVALUATION_SPEAKERS, TRIALS = 145_160, 1251, 579_818
@@ -58,39 +54,33 @@ def write_vectors(path, random, mixing, utterances, speakers):
     return table
 
 
-def write_trials(path, random, table, count):
+def write_trials(path, random, table, wanted_trials):
     """Distinct pairs of different utterances, half of them of one speaker."""
     speaker = table["speaker"].rle_id().to_numpy()
     sizes = np.bincount(speaker)
-    first = random.integers(len(table), size=4 * count)
+    first = random.integers(len(table), size=4 * wanted_trials)
     own = (np.cumsum(sizes) - sizes)[speaker[first]] + random.integers(sizes[speaker[first]])
     halves = []
     for label, second in (("target", own), ("nontarget", random.integers(len(table), size=len(first)))):
         wanted = (first != second) & ((speaker[first] == speaker[second]) == (label == "target"))
         pairs = pl.DataFrame({"model": first, "test": second}).filter(wanted).unique(maintain_order=True)
-        halves.append(pairs.head(count // 2).with_columns(label=pl.lit(label)))
+        halves.append(pairs.head(wanted_trials // 2).with_columns(label=pl.lit(label)))
     trials = pl.concat(halves).sort("model", "test")
     named = trials.with_columns(**{side: table["utt"].gather(trials[side]) for side in ("model", "test")})
     named.write_csv(path, separator=" ", include_header=False)
     return len(trials)
 
 
-def timed(command, folder, threads):
-    """A command's output, its wall time, and the processor time of all its processes."""
-    before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+def output_of(command, folder, threads):
     environment = os.environ | {"OPENBLAS_NUM_THREADS": str(threads)}
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    seconds, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return done.stdout, seconds, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=True).stdout
 
 
-def main(folder, size, cores):
+def main(folder):
     random = np.random.default_rng(0)
     mixing = (np.eye(DIMENSION) + 0.03 * random.standard_normal((DIMENSION, DIMENSION))).astype(np.float32)
     training, evaluation = (
-        write_vectors(folder / name, random, mixing, round(size * utterances), round(size * speakers))
+        write_vectors(folder / name, random, mixing, utterances, speakers)
         for name, utterances, speakers in (
             ("train.ark", TRAINING, TRAINING_SPEAKERS),
             ("eval.ark", EVALUATION, EVALUATION_SPEAKERS),
@@ -101,32 +91,14 @@ def main(folder, size, cores):
         table.write_csv(folder / name, separator=" ", include_header=False, quote_style="never")
     (folder / "plda.toml").write_text(EXPERIMENT)
 
-    for factor, goal in ((1, "2x"), (10, "8x")):
-        count = write_trials(folder / "trials", random, evaluation, round(size * factor * TRIALS))
-        command = evalframe_command("plda.toml", "run", "--workers", str(cores), "--no-report", "--json")
+    for factor, goal, turns in ((1, 2, 2), (10, 8, 1)):
+        trials = write_trials(folder / "trials", random, evaluation, factor * TRIALS)
+        commands = (evalframe_command("plda.toml", f"run{factor}-{at}", "--no-report", "--json") for at in count())
         # Kaldi's pipes fill the cores already, and BLAS threads in each of its programs would only compete.
-        turns = []
-        for _ in range(TURNS):
-            shutil.rmtree(folder / "run", ignore_errors=True)
-            turns.append((timed(["bash", "-c", RECIPE], folder, threads=1), timed(command, folder, cores)))
-        (kaldi_eer, kaldi_wall, kaldi_cpu), (output, own_wall, own_cpu) = (
-            min(side, key=lambda turn: turn[1]) for side in zip(*turns, strict=True)
+        times, (kaldi_eer, output) = best_of(
+            turns,
+            partial(output_of, ["bash", "-c", RECIPE], folder, 1),
+            lambda commands=commands: output_of(next(commands), folder, 2),
         )
-        system = json.loads(output)["systems"][0]
-        print(f"{count:,} simulated trials on {cores} core(s)")
-        print(f"  EER: Kaldi {float(kaldi_eer):.4g}%, evalframe {100 * system['eer']:.4g}%")
-        report("  wall time", kaldi_wall, own_wall, goal)
-        report("  processor time", kaldi_cpu, own_cpu)
-        print(f"  evalframe's stages in processor seconds: {system['cpu_seconds']}")
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=float, default=1, help="the share of the full size, from 0.05")
-    parser.add_argument("--cores", type=int, default=2)
-    options = parser.parse_args()
-    if not shutil.which("ivector-plda-scoring"):
-        sys.exit("Kaldi's programs are not on PATH. conda-forge has them as the package kaldi.")
-    on_cores(options.cores)
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), options.size, options.cores)
+        report(f"LDA and PLDA from archives to the EER, {trials:,} trials", "Kaldi's recipe", *times, goal)
+        note(f"EER: Kaldi {float(kaldi_eer):.4g}%, evalframe {100 * json.loads(output)['systems'][0]['eer']:.4g}%")

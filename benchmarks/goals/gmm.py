@@ -1,22 +1,13 @@
-"""GMM statistics beside scikit-learn, and i-vectors beside Kaldi's ivector-extract: simulated frames, one core.
-
-python benchmarks/gmm.py
-"""
-
-import os
-import shutil
-import tempfile
-from pathlib import Path
+"""GMM statistics beside scikit-learn, and i-vectors beside Kaldi's ivector-extract, on simulated frames."""
 
 import numpy as np
-import scipy.linalg  # noqa: F401 (loads SciPy's BLAS, so that the thread limit reaches it)
-from common import best_of, report
+from common import best_of
 from gmm_peers import kaldi_ivectors, sklearn_mixture, write_extractor, write_utterances
-from threadpoolctl import threadpool_limits
 
 from evalframe.vectors.ivector import Ivector
 from evalframe.vectors.mixture import Mixture
 from evalframe.vectors.ubm import Ubm
+from goals import note, report
 
 DIMENSION = 38
 FRAMES_PER_SECOND = 100
@@ -56,9 +47,10 @@ def statistics(random, components=1024, seconds=150):
         lambda: by_sklearn(np.float32),
         lambda: ubm.extract(ubm.derive(mixture.arrays()), frames),
     )
-    print(f"Statistics, {components:,} x {DIMENSION}, {seconds} s; relative difference {difference(own, peer):.1e}")
-    report("  scikit-learn in float64", double, ours, "2.5x")
-    report("  scikit-learn in float32", single, ours, "2.5x")
+    work = f"GMM statistics, {components:,} × {DIMENSION}, {seconds} s"
+    report(work, "scikit-learn", double, ours, 2.5)
+    report(work, "The same in float32", single, ours)
+    note(f"relative difference {difference(own, peer):.1e}")
 
 
 def ivectors(random, folder, components, rank, count):
@@ -72,33 +64,20 @@ def ivectors(random, folder, components, rank, count):
     utterances = [simulated_frames(random, mixture, 10) for _ in range(count)]
     write_extractor(folder / "extractor", mixture, loadings)
     write_utterances(folder / "all", mixture, utterances, 1e-3)
-    write_utterances(folder / "one", mixture, utterances[:1], 1e-3)
 
     def from_frames(some):
         ubm, state = stage.ubm.derive(mixture.arrays()), stage.derive({"loadings": loadings})
         blocks = (some[at : at + BLOCK_UTTERANCES] for at in range(0, len(some), BLOCK_UTTERANCES))
         return np.concatenate([stage.extract_all(state, stage.ubm.extract_all(ubm, block)) for block in blocks])
 
-    (peer_all, own_all, peer_one, own_one), (peer, own, *_) = best_of(
-        2,
-        lambda: kaldi_ivectors(folder / "extractor", folder / "all"),
-        lambda: from_frames(utterances),
-        lambda: kaldi_ivectors(folder / "extractor", folder / "one"),
-        lambda: from_frames(utterances[:1]),
+    times, (peer, own) = best_of(
+        2, lambda: kaldi_ivectors(folder / "extractor", folder / "all"), lambda: from_frames(utterances)
     )
-    print(f"I-vectors, {components:,} x {rank}, {count} x 10 s; relative difference {difference(own, peer):.1e}")
-    report("  with each side's set-up of the model", peer_all, own_all)
-    report("  less a run on one utterance", peer_all - peer_one, own_all - own_one, "2x")
-    print("  Only evalframe's time includes the frames' posteriors, and only Kaldi's the reading of files.")
+    report(f"{count} i-vectors of 10 s, {components:,} Gaussians, rank {rank}", "`ivector-extract`", *times)
+    note(f"relative difference {difference(own, peer):.1e}")
 
 
-if __name__ == "__main__":
-    os.environ |= dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"), "1")
-    generator = np.random.default_rng(0)
-    with threadpool_limits(1), tempfile.TemporaryDirectory() as scratch:
-        statistics(generator)
-        if shutil.which("ivector-extract"):
-            ivectors(generator, Path(scratch), 512, 200, 300)
-            ivectors(generator, Path(scratch), 2048, 400, 120)
-        else:
-            print("Kaldi's ivector-extract is not on PATH, so i-vectors are not timed.")
+def main(folder):
+    random = np.random.default_rng(0)
+    statistics(random)
+    ivectors(random, folder, 512, 200, 300)

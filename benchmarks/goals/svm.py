@@ -1,23 +1,17 @@
 """353 SVMs against 3,841 GLDS vectors of 9,880 dimensions, and their 22,131 scores, beside LIBSVM and scikit-learn.
 
-python benchmarks/svm.py MANIFEST
-
 The manifest needs 2,882 recordings with speakers. Each half of a recording gives one vector.
 """
 
-import sys
-import tempfile
 import time
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 import peers
 import sklearn
-from common import best_of, compare_commands, report, write_archive, write_list
+from common import best_of, write_archive, write_list
 from libsvm import svmutil
 from scipy.sparse import csr_matrix
-from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
 import evalframe
@@ -25,15 +19,15 @@ from evalframe.formats.audio import Recording, read
 from evalframe.formats.lists import read_manifest
 from evalframe.frontend.mfcc import Mfcc
 from evalframe.models.background import Background
-from evalframe.models.svm import EpsilonSvr, Svc
+from evalframe.models.svm import Svc
 from evalframe.models.working_set import Problem, solve
 from evalframe.stage import Batch
 from evalframe.vectors.glds import Glds
+from goals import note, report
 
 BACKGROUND, MODELS, TESTS, TRIALS = 3841, 353, 1570, 22_131
-LINEAR_MODELS_TIMED = 4
+LINEAR_MODELS_TIMED = 2
 LABELS = np.r_[1.0, -np.ones(BACKGROUND)]
-KINDS = {"svc": Svc(C=10), "epsilon-svr": EpsilonSvr(C=10, epsilon=0.1)}
 
 
 def make_vectors(manifest):
@@ -51,36 +45,33 @@ def make_vectors(manifest):
 
 def linear_kernel_seconds(background, models):
     """Training alone for all models, scaled up from a few, without converting the vectors or scoring."""
-    official = dense = 0
+    seconds = 0
     for model in models[:LINEAR_MODELS_TIMED]:
-        vectors = np.vstack([model, background]).astype(np.float64)
-        problem = svmutil.svm_problem(LABELS, csr_matrix(vectors))
+        problem = svmutil.svm_problem(LABELS, csr_matrix(np.vstack([model, background]).astype(np.float64)))
         start = time.perf_counter()
         svmutil.svm_train(problem, "-q -t 0 -c 10")
-        middle = time.perf_counter()
-        SVC(kernel="linear", C=10).fit(vectors, LABELS)
-        official, dense = official + middle - start, dense + time.perf_counter() - middle
-    return official * MODELS / LINEAR_MODELS_TIMED, dense * MODELS / LINEAR_MODELS_TIMED
+        seconds += time.perf_counter() - start
+    return seconds * MODELS / LINEAR_MODELS_TIMED
 
 
-def solver_alone(kind, background, models):
+def solver_alone(background, models):
     gram, products = background @ background.T, models @ background.T
     shared, kernel = Background(lambda: background, lambda: gram), np.pad(gram.astype(np.float64), (1, 0))
 
     def peer():
         with sklearn.config_context(assume_finite=True):
             for model, model_products in zip(models, products, strict=True):
-                peers.fit_target(kind, kernel, model_products, model @ model)
+                peers.fit_target(kernel, model_products, model @ model)
 
     def own():
         every = np.ones(BACKGROUND, bool)
         solve(
-            KINDS[kind],
+            Svc(C=10),
             [Problem("", one[None], row[None], every) for one, row in zip(models, products, strict=True)],
             shared,
         )
 
-    report(f"{kind}, solver alone against assume_finite=True", *best_of(3, peer, own)[0])
+    report("Their solver alone, one core", "The same, `assume_finite`", *best_of(3, peer, own)[0])
 
 
 def write_experiment(folder, background, models, tests, listed):
@@ -90,44 +81,33 @@ def write_experiment(folder, background, models, tests, listed):
     # The labels are arbitrary: they only make evalframe compute its figures too.
     rows = (f"m{model:04} t{test:04} {int(test % 14 == 0)}" for model, test in np.argwhere(listed))
     write_list(folder / "trials.tsv", "model test label", rows)
-    for kind in KINDS:
-        (folder / f"{kind}.toml").write_text(
-            'protocol = { trials = "trials.tsv", background = "background.tsv" }\n'
-            f'[systems.svm]\nvectors = {{ kind = "file", path = "*.ark" }}\nmodel = {{ kind = "{kind}", C = 10 }}\n'
-        )
+    (folder / "svc.toml").write_text(
+        'protocol = { trials = "trials.tsv", background = "background.tsv" }\n'
+        '[systems.svm]\nvectors = { kind = "file", path = "*.ark" }\nmodel = { kind = "svc", C = 10 }\n'
+    )
 
 
-def compare(kind, cores, folder, outs, data):
-    experiment = folder / f"{kind}.toml"
+def compare(cores, folder, outs, data):
     with threadpool_limits(cores):
         times, (expected, run) = best_of(
             3,
-            lambda: peers.svm_scores(kind, **data),
-            lambda: evalframe.run(experiment, out=next(outs), workers=cores, report=False, progress=False),
+            lambda: peers.svm_scores(**data),
+            lambda: evalframe.run(folder / "svc.toml", out=next(outs), workers=cores, report=False, progress=False),
         )
-    difference = np.abs(run.scores("svm").values - expected).max()
-    print(f"{kind} on {cores} core(s); largest score difference {difference:.1e}")
-    report("  scikit-learn from memory, evalframe.run from archives", *times, "2x")
-    compare_commands("  as whole commands", 3, cores, [kind, folder / "peer.npz"], experiment, outs)
+    work = f"{MODELS} SVCs and their scores, {'one core' if cores == 1 else 'two cores'}"
+    report(work, "scikit-learn on a Gram matrix", *times, 2)
+    note(f"largest score difference {np.abs(run.scores('svm').values - expected).max():.1e}")
     return times[1]
 
 
-def main(manifest, folder):
-    background, models, tests = make_vectors(manifest)
+def main(speech, folder):
+    background, models, tests = make_vectors(speech / "manifest.tsv")
     listed = np.random.default_rng(1).permutation(MODELS * TESTS).reshape(MODELS, TESTS) < TRIALS
     data = {"background": background, "models": models, "tests": tests, "listed": listed}
     write_experiment(folder, **data)
-    np.savez(folder / "peer.npz", **data)
     outs = (folder / f"run{number}" for number in count())
-    seconds = {(kind, cores): compare(kind, cores, folder, outs, data) for kind in KINDS for cores in (1, 2)}
+    _, seconds = (compare(cores, folder, outs, data) for cores in (2, 1))
     with threadpool_limits(1):
-        official, dense = linear_kernel_seconds(background, models)
-        report("svc, LIBSVM's linear kernel", official, seconds["svc", 1], "100x")
-        report("svc, scikit-learn's dense build of it", dense, seconds["svc", 1])
-        for kind in KINDS:
-            solver_alone(kind, background, models)
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(sys.argv[1]), Path(scratch))
+        solver_alone(background, models)
+        linear = linear_kernel_seconds(background, models)
+    report(f"{MODELS} SVCs and their scores, one core", "LIBSVM's linear kernel", linear, seconds, 100)

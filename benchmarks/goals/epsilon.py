@@ -1,23 +1,17 @@
-"""ε-SVR at six ε on one core, beside scikit-learn's SVR on a shared Gram matrix.
+"""ε-SVR at six ε on GLDS vectors of speech, beside scikit-learn's SVR on a shared Gram matrix.
 
-python benchmarks/epsilon.py [FOLDER]
-
-FOLDER holds manifest.tsv, background.tsv, cohort.tsv, enroll.tsv and trials.tsv; the vectors are then GLDS vectors of
-its speech. Without it they are simulated. Both sides are given the background's Gram matrix, and the peer also the
-tests' products with the background. Nothing else is carried from one ε to the next.
+Both sides are given the background's Gram matrix, and the peer also the tests' products with the background. Nothing
+else is carried from one ε to the next.
 """
 
-import sys
 import time
 from functools import cache, partial
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import sklearn
-from common import best_of, report
+from common import best_of
 from sklearn.svm import SVR
-from threadpoolctl import threadpool_limits
 
 from evalframe.formats.audio import Recording, read
 from evalframe.formats.lists import read_manifest
@@ -27,13 +21,13 @@ from evalframe.models.svm import EpsilonSvr
 from evalframe.models.working_set import Problem, solve
 from evalframe.stage import Batch, Targets
 from evalframe.vectors.glds import Glds
+from goals import note, report
 
 EPSILONS = (0.01, 0.05, 0.1, 0.2, 0.4, 0.8)
-MODELS, UTTERANCES, TESTS, DIMENSION = 32, 5, 64, 9880
-REPEATS = 2
+MODELS, UTTERANCES, TESTS, DIMENSION = 16, 5, 64, 9880
 
 
-def speech(folder):
+def vectors_of(folder):
     """(background, models, tests) from the background's recordings, then from their halves and the cohort's."""
     paths = dict(read_manifest(folder / "manifest.tsv").select("utt", "path").iter_rows())
     background, cohort, enroll, trials = (
@@ -57,21 +51,6 @@ def speech(folder):
             for some in (negatives, map(frames, enrolled), map(frames, tested))
         ]
         yield vectors[0], vectors[1].reshape(-1, UTTERANCES, DIMENSION), vectors[2]
-
-
-def simulated():
-    """A shared mean, a speaker and noise, with variances that fall as 1 / rank."""
-    random = np.random.default_rng(0)
-
-    def draw(*shape):
-        return (random.normal(size=(*shape, DIMENSION)) / np.sqrt(np.arange(1, DIMENSION + 1))).astype(np.float32)
-
-    mean = draw()
-    for size in (1800, 3800):
-        background = mean + draw(size // 10).repeat(10, axis=0) / 2 + draw(size)
-        speakers = mean + draw(MODELS, 1) / 2
-        tests = speakers[np.arange(TESTS) % MODELS, 0] + draw(TESTS)
-        yield background, speakers + draw(MODELS, UTTERANCES), tests
 
 
 def peer_scores(epsilon, kernel, background, models, tests, test_products):
@@ -103,7 +82,6 @@ def own_solve(svm, shared, models, products):
 
 def compare(background, models, tests):
     own, gram = models.shape[1], background @ background.T
-    print(f"{len(models)} models of {own} utterance(s) against {len(background):,} vectors; times are for one model")
     shared = Background(lambda: background, lambda: gram)
     products = np.split(shared.products_with(np.concatenate(models)), len(models))
     doubles = [vectors.astype(np.float64) for vectors in (background, models, tests)]
@@ -118,7 +96,7 @@ def compare(background, models, tests):
             return scores
 
         (peer_whole, own_whole, solving), (expected, scores, support) = best_of(
-            REPEATS,
+            1,
             peer,
             partial(own_scores, svm, shared, models, tests),
             partial(own_solve, svm, shared, models, products),
@@ -126,24 +104,15 @@ def compare(background, models, tests):
         times = np.array([min(fits), solving, peer_whole, own_whole]) / len(models)
         totals += times
         difference = np.abs(scores - expected).max()
-        report(
-            f"  ε = {epsilon}, {support:,.0f} support vectors, scores differ by {difference:.1e}; solver", *times[:2]
-        )
-    report("  all six, solver", *totals[:2], "5x")
-    report("  all six, from vectors to scores", *totals[2:])
+        note(f"ε = {epsilon}: {support:,.0f} support vectors; scores differ by {difference:.1e}")
+    work = f"ε-SVR at six ε, a model of {own} against {len(background):,} vectors"
+    report(f"{work}: the solver", "scikit-learn on a Gram matrix", *totals[:2], 5)
+    report(f"{work}: with scores", "The same", *totals[2:])
 
 
-def main(datasets):
-    tiny = np.eye(4, dtype=np.float32)
-    start = time.perf_counter()
+def main(speech):
+    tiny = np.eye(4, dtype=np.float32)  # loads the solver
     own_scores(EpsilonSvr(), Background(lambda: tiny[1:], lambda: np.eye(3, dtype=np.float32)), tiny[None, :1], tiny)
-    print(f"Loading or compiling the solver, once a process and not counted below: {time.perf_counter() - start:.2f} s")
-    for background, models, tests in datasets:
-        for own in (1, UTTERANCES):
+    with sklearn.config_context(assume_finite=True):
+        for (background, models, tests), own in zip(vectors_of(speech), (UTTERANCES, 1), strict=True):
             compare(background, models[:, :own], tests)
-
-
-if __name__ == "__main__":
-    print("GLDS vectors of speech" if sys.argv[1:] else "Simulated vectors")
-    with threadpool_limits(1), sklearn.config_context(assume_finite=True):
-        main(speech(Path(sys.argv[1])) if sys.argv[1:] else simulated())

@@ -1,22 +1,16 @@
-"""Figures of arrays and the bootstrap, beside other libraries, on simulated scores and one core.
-
-python benchmarks/arrays.py [SCORES KEY]
-
-It needs `pip install confidence_intervals numba` and `pip install --no-deps bob.measure`. The bootstrap takes Kaldi
-files with VoxCeleb's ids, and is left out without them.
-"""
+"""Figures of simulated arrays and the bootstrap, beside other libraries."""
 
 import gzip
-import sys
 
 import bob.measure
 import numpy as np
-from common import best_of, report, restart_on_one_core
+from common import best_of
 from confidence_intervals import evaluate_with_conf_int
 from dict_join import sklearn_figures
 from llreval.pav_rocch import PAV, ROCCH
 
 import evalframe
+from goals import note, report
 
 P_TARGET = 0.01
 
@@ -39,18 +33,16 @@ def llreval_figures(scores, labels):
     return hull.EER(), hull.Bayes_error_rate(np.log(P_TARGET / (1 - P_TARGET))) / P_TARGET
 
 
-def in_memory(trials, share, decimals=None):
+def in_memory(trials, share):
     random = np.random.default_rng(0)
     labels = random.random(trials) < share
     scores = (random.normal(size=trials) + 3 * labels).astype(np.float32)
-    scores = scores if decimals is None else scores.round(decimals)
     peers = {"bob.measure": bob_figures, "llreval": llreval_figures, "scikit-learn": sklearn_figures}
     calls = [lambda one=one: one(scores, labels) for one in (own, *peers.values())]
-    (seconds, *others), (figures, *theirs) = best_of(4, *calls)
+    (seconds, *others), (figures, *theirs) = best_of(3, *calls)
     np.testing.assert_allclose(theirs[-1], figures, rtol=1e-6)
-    work = f"{trials:,} scores, {share:.0%} targets{'' if decimals is None else ', heavy ties'}"
-    for name, peer_seconds in zip(peers, others, strict=True):
-        report(f"{work}, {name}", peer_seconds, seconds, "10x" if share < 0.1 else "2x")
+    fastest, name = min(zip(others, peers, strict=True))
+    report(f"EER and minDCF, {trials:,} scores, {share:.0%} targets", name, fastest, seconds, 10 if share < 0.1 else 2)
 
 
 def bootstrap(scores_path, key_path):
@@ -63,26 +55,20 @@ def bootstrap(scores_path, key_path):
     scores, labels = np.array([float(row[2]) for row in listed]), np.array([truth[row[0], row[1]] for row in listed])
     speakers = np.unique([row[0][:7] for row in listed], return_inverse=True)[1]
 
-    def peer(figures):
-        return lambda: evaluate_with_conf_int(scores, lambda truth, own: figures(own, truth)[0], labels, speakers, 1000)
+    def peer():
+        return evaluate_with_conf_int(scores, lambda truth, own: sklearn_figures(own, truth)[0], labels, speakers, 1000)
 
     def whole():
         return evalframe.eval(scores_path, key=key_path, ci=True, workers=1).results["systems"][0]["ci"]
 
-    (peer_seconds, seconds, without), (theirs, ci, _) = best_of(
-        3, peer(sklearn_figures), whole, lambda: evalframe.eval(scores_path, key=key_path, workers=1)
-    )
-    work = f"1,000 draws of {ci['units']} speakers, {len(scores):,} trials"
-    report(f"{work}; evalframe also reads the files and gives every figure", peer_seconds, seconds, "20x")
-    report(f"{work}; less evalframe's time without intervals", peer_seconds, seconds - without)
-    print(f"EER intervals: peer {np.round(theirs[1], 4)}, evalframe {np.round(ci['eer'], 4)}")
+    (peer_seconds, seconds), (theirs, ci) = best_of(2, peer, whole)
+    work = f"1,000 draws of {ci['units']} speakers, {len(scores):,} trials; evalframe from the files"
+    report(work, "confidence_intervals", peer_seconds, seconds, 20)
+    note(f"EER intervals: peer {np.round(theirs[1], 4)}, evalframe {np.round(ci['eer'], 4)}")
 
 
-if __name__ == "__main__":
-    restart_on_one_core()
-    for size in (10_000_000, 300_000):
-        for targets in (0.01, 0.5):
-            in_memory(size, targets)
-    in_memory(10_000_000, 0.5, decimals=2)
-    if sys.argv[1:]:
-        bootstrap(*sys.argv[1:])
+def main(voxceleb):
+    for share in (0.01, 0.5):
+        in_memory(10_000_000, share)
+    if voxceleb:
+        bootstrap(*voxceleb)

@@ -1,5 +1,0 @@
-GOALS = {}
-
-
-def run(*a):
-    pass
