@@ -268,6 +268,7 @@ class Extractor(UtteranceStage):
 
 class Transform(Trained):
     slot = "transforms"
+    rows_at_once: ClassVar[int] = 512  # short vectors then stay in the processor's cache from one transform to the next
 
     @property
     def basis(self) -> Trained | None:

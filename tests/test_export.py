@@ -12,7 +12,8 @@ from tests.oracles import libsvm_decisions
 @pytest.mark.parametrize(
     ("format", "order", "skipped"), [("kaldi", (0, 1, 2), 0), ("voxsrc", (1, 2, 0), 0), ("nist", (0, 1, 2), 1)]
 )
-def test_scores_leave_exactly_and_in_the_lists_order(protocol, format, order, skipped):
+def test_scores_leave_exactly_and_in_the_lists_order(protocol, monkeypatch, format, order, skipped):
+    monkeypatch.setattr("evalframe.engine.lists.views.LISTED_AT_ONCE", 7)
     random.Random(0).shuffle(protocol.trials)
     run = protocol.run()
     path = evalframe.export(run.folder, system="svm", format=format, out=protocol.folder / "scores.txt")

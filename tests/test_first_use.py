@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 import evalframe
 from evalframe import InputError
+from evalframe.api.running import default_out
 from evalframe.cli import COMMANDS, app
 from evalframe.experiment.loading import load_experiment
 from evalframe.experiment.overrides import parse_sweep
@@ -183,3 +184,18 @@ def test_short_help_gives_each_summary_whole():
         command.__doc__.replace("-", "") in listed.replace("- ", "").replace("-", "") for command in COMMANDS.values()
     )
     assert "--sweep" in typed("run -h")
+
+
+def test_arrays_take_the_labels_of_a_key():
+    assert evalframe.evaluate([2, 0, 1, -1], ["Target", "tgt", "nontarget", "imp"]).eer == 0.5
+    for other in ("spoof", "maybe"):
+        with pytest.raises(InputError, match="target and nontarget"):
+            evalframe.evaluate([2, 0], ["target", other])
+
+
+def test_two_projects_do_not_share_a_default_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("a", "b"):
+        (tmp_path / name).mkdir()
+    names = ["a/experiment.toml", "b/experiment.toml", "b/other.toml", "experiment.toml"]
+    assert [default_out(name, None).name for name in names] == ["a", "b", "other", "experiment"]

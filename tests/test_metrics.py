@@ -159,7 +159,7 @@ def test_agreement_with_kaldi():
         ([1, 2], [1, 1], None, "both"),
         ([1, 2], [1], None, "shape"),
         ([1, 2, 3], [1, 0, -1], None, "Labels"),
-        ([1, 2], ["target", "nontarget"], None, "Labels"),
+        ([1, 2], ["same", "other"], None, "Labels"),
         ([1, 2], [1, 0], "voxsr", "Did you mean 'voxsrc'"),
     ],
 )

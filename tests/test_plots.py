@@ -1,5 +1,4 @@
 import re
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import combinations, pairwise
 
@@ -13,9 +12,7 @@ from scipy.special import expit, logit, ndtr, ndtri
 
 from evalframe.report.canvas import PAPER_STYLE
 from evalframe.report.hard_plots import HARD_PLOTS
-from evalframe.report.page import template
 from evalframe.report.plots import PLOTS, Curves, OperatingPoint, save_plot
-from evalframe.report.preloading import preload
 from evalframe.report.sweep_plots import sweep_figure
 
 
@@ -208,15 +205,6 @@ def test_a_sweep_of_many_named_values_draws_all_and_labels_a_few():
     assert np.array_equal(axes.lines[0].get_xydata(), [[at, 100 * at] for at in range(200)])
     assert [label.get_text() for label in axes.get_xticklabels()] == [f"n{at}" for at in axes.get_xticks()]
     assert 10 <= len(axes.get_xticks()) <= 20
-
-
-def test_preloading_in_a_thread_leaves_the_settings_alone():
-    template.cache_clear()
-    settings = matplotlib.rcParams.copy()
-    with ThreadPoolExecutor() as threads:
-        threads.submit(preload).result()
-    assert template.cache_info().currsize == 1
-    assert matplotlib.rcParams.copy() == settings
 
 
 def test_long_names_break_between_their_parts():

@@ -133,6 +133,7 @@ def test_a_model_does_not_depend_on_its_batch(with_gram):
 @pytest.mark.filterwarnings("ignore:Solver terminated early")
 def test_a_model_that_does_not_converge_is_refused(monkeypatch):
     monkeypatch.setattr("evalframe.models.svm_base.MAX_ITERATIONS", 5)
+    monkeypatch.setattr("evalframe.models.smo.MAX_STEPS", 0)
     background, targets, _ = simulate()
     with pytest.raises(InputError, match="m0 did not converge"):
         enrolled(Svc(), targets, background)

@@ -10,7 +10,7 @@ import pytest
 
 from evalframe.models import smo, smo_loops
 from evalframe.models.background import Background
-from evalframe.models.svm import EpsilonSvr, NuSvr
+from evalframe.models.svm import EpsilonSvr, NuSvr, Svc
 from evalframe.models.working_set import Problem, solve
 from tests.oracles import libsvm_scores
 from tests.protocols import as_targets
@@ -19,7 +19,7 @@ from tests.test_svm import enrolled, scored, simulate
 
 @pytest.fixture
 def no_fallback(monkeypatch):
-    for kind in (EpsilonSvr, NuSvr):
+    for kind in (EpsilonSvr, NuSvr, Svc):
         monkeypatch.setattr(kind, "fit", lambda *_: pytest.fail("LIBSVM was called"))
 
 
@@ -30,6 +30,22 @@ def test_epsilon_svr_matches_libsvm(epsilon, cost, dimension, no_fallback):
     scores = scored(EpsilonSvr(C=cost, epsilon=epsilon, tolerance=1e-7), targets, background, tests)
     expected = [libsvm_scores(f"-t 0 -s 3 -c {cost} -p {epsilon}", one, background, tests) for one in targets]
     np.testing.assert_allclose(scores, expected, atol=2e-5)
+
+
+@pytest.mark.parametrize(("dimension", "cost"), [(12, 0.001), (12, 0.05), (12, 10), (500, 0.001), (500, 10)])
+def test_svc_matches_libsvm(cost, dimension, no_fallback):
+    background, targets, tests = simulate(200, dimension, (1, 5))
+    scores = scored(Svc(C=cost, target_weight=3, tolerance=1e-7), targets, background, tests)
+    expected = [libsvm_scores(f"-t 0 -s 0 -c {cost} -w1 3", one, background, tests) for one in targets]
+    np.testing.assert_allclose(scores, expected, atol=2e-5)
+
+
+def test_a_vector_far_on_its_own_side_does_not_move_a_classifier():
+    background, (target,), tests = simulate(50, 12, (1,))
+    expected = scored(svc := Svc(tolerance=1e-6), [target], background, tests)
+    far = np.vstack([background, 1e5 * (background.mean(axis=0) - target)]).astype("f4")
+    assert scored(svc, [target], background, far[-1:]).item() < -1e4
+    np.testing.assert_allclose(scored(svc, [target], far, tests), expected, atol=1e-4)
 
 
 def hard_problem(seed):

@@ -78,7 +78,8 @@ def test_probability_is_the_same_from_the_gram_matrix():
     np.testing.assert_allclose(data.scores(svm), expected, atol=1e-4)
 
 
-def test_a_language_takes_one_solve_and_no_float64_copy(monkeypatch):
+def test_a_language_takes_one_solve_by_libsvm_and_no_float64_copy(monkeypatch):
+    monkeypatch.setattr(Svc, "tube", lambda *_: None)
     data, solves, fit = Languages((1000, 200), 6000), [], Svc.fit
     monkeypatch.setattr(Svc, "fit", lambda *arguments: solves.append(1) or fit(*arguments))
     targets = data.targets([0])

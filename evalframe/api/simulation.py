@@ -4,11 +4,12 @@ A voice is a buzz through three formant resonators. Speakers differ in pitch, tr
 say each vowel; sessions add a drift of the voice, a channel and noise.
 """
 
+from functools import cache, reduce
 from pathlib import Path
 
 import numpy as np
 import soundfile
-from scipy.signal import lfilter
+from scipy.linalg.lapack import dtbtrs
 
 from evalframe.api.running import run
 from evalframe.corpus import init
@@ -34,7 +35,8 @@ def simulate_corpus(
             drifted = vowels * random.normal(1, 0.02, vowels.shape)
             channel = np.r_[1, random.normal(0, 0.25, 4)]
             for number in range(files):
-                voice = lfilter(channel, 1, _speak(random, pitch * random.normal(1, 0.1), drifted, seconds))
+                spoken = _speak(random, pitch * random.normal(1, 0.1), drifted, seconds)
+                voice = np.convolve(spoken, channel)[: len(spoken)]
                 samples = 0.3 * voice / np.abs(voice).max() + random.normal(0, 0.001, len(voice))
                 path = folder / f"speaker{speaker:02}" / f"session{session}" / f"{number}.wav"
                 if not path.exists():
@@ -42,18 +44,31 @@ def simulate_corpus(
                         soundfile.write(temporary, samples, RATE)
 
 
+def _resonated(samples: np.ndarray, poles: list[complex]) -> np.ndarray:
+    """An all-pole filter is a banded triangular solve. For its lfilter, scipy.signal would load most of SciPy."""
+    taps = reduce(np.convolve, (np.array([1, -2 * pole.real, abs(pole) ** 2]) for pole in poles))
+    return dtbtrs(taps[None].repeat(len(samples), axis=0).T, samples, uplo="L", diag="U")[0]
+
+
+@cache
+def _fade(size: int) -> np.ndarray:
+    return np.hanning(size) ** 0.5
+
+
 def _speak(random: np.random.Generator, pitch: float, vowels: np.ndarray, seconds: float) -> np.ndarray:
     sounds, length = [], 0
     while length < seconds * RATE:
         size = int(random.uniform(0.08, 0.2) * RATE)
         first, last = pitch * random.normal(1, 0.08, 2)
-        cycles = np.cumsum(np.linspace(first, last, size)) / RATE
-        buzz = np.diff(np.floor(cycles), prepend=0) + random.normal(0, 0.02, size)
+        cycles = (first + np.arange(size) * ((last - first) / (size - 1))).cumsum() / RATE
+        pulses = np.floor(cycles)
+        pulses[1:] -= pulses[:-1].copy()
+        buzz = pulses + random.normal(0, 0.02, size)
         formants = vowels[random.integers(len(vowels))] * random.normal(1, 0.03, len(BANDWIDTHS_HZ))
         poles = np.exp((2j * formants - BANDWIDTHS_HZ) * np.pi / RATE)
-        sound = lfilter([1], np.poly(np.r_[poles, poles.conj()]).real, buzz)
+        sound = _resonated(buzz, poles.tolist())
         is_pause = random.random() < 0.15 and length > 0
-        sounds.append(np.zeros(size) if is_pause else sound / sound.std() * np.hanning(size) ** 0.5)
+        sounds.append(np.zeros(size) if is_pause else sound / sound.std() * _fade(size))
         length += size
     return np.concatenate(sounds)
 

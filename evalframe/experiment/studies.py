@@ -50,7 +50,10 @@ def name_of(source: ExperimentSource, protocol: str | Path | None) -> str:
     elif _shipped_study(source):
         name = Path(source).as_posix().replace("/", "-")
     else:
-        name = path.resolve().name if (path := Path(source).expanduser()).is_dir() else path.stem
+        path = Path(source).expanduser()
+        # `init` gives every project's file this name, and their runs must not replace one another.
+        path = path.parent if path.name == EXPERIMENT_FILE and path.resolve().parent != Path.cwd() else path
+        name = path.resolve().name if path.is_dir() else path.stem
     if not protocol:
         return name
     corpus = _protocol_file(protocol).resolve()

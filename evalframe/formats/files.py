@@ -167,15 +167,15 @@ def whole_content(path: Path) -> object:
 def _digest(path: Path, size: int, *times: int) -> str:
     """A long file's is that of its pieces' digests, which several threads take."""
     if size <= HASHED_AT_ONCE:
-        return _piece_digest(path, 0)
+        return _piece_digest(path, size, 0)
     with ThreadPoolExecutor(HASHING_THREADS) as pool:
-        pieces = pool.map(partial(_piece_digest, path), range(0, size, HASHED_AT_ONCE))
+        pieces = pool.map(partial(_piece_digest, path, size), range(0, size, HASHED_AT_ONCE))
         return hashlib.sha256("".join(pieces).encode()).hexdigest()
 
 
-def _piece_digest(path: Path, start: int) -> str:
-    digest, buffer = hashlib.sha256(), memoryview(bytearray(HASHED_AT_ONCE >> 7))
-    with path.open("rb") as file:
+def _piece_digest(path: Path, size: int, start: int) -> str:
+    digest, buffer = hashlib.sha256(), memoryview(bytearray(min(size + 1, HASHED_AT_ONCE >> 7)))
+    with path.open("rb", buffering=0) as file:
         file.seek(start)
         while file.tell() < start + HASHED_AT_ONCE and (count := file.readinto(buffer)):
             digest.update(buffer[:count])

@@ -33,9 +33,9 @@ class ScoreMatrix(TextFile):
         return sorted(self.models)
 
     def completed(self, table: pl.DataFrame) -> pl.DataFrame:
-        table = table.unpivot(index=[LINE, "test"], variable_name="model", value_name="score")
-        named = pl.col("model").replace_strict(self.reading.dialect.names[1:], self.models)
-        return completed(self.path, table.with_columns(named), of_scores=True)
+        columns = zip(self.models, self.reading.dialect.names[1:], strict=True)
+        parts = (table.select(LINE, "test", model=pl.lit(model), score=column) for model, column in columns)
+        return completed(self.path, pl.concat(parts), of_scores=True)
 
 
 def _last_row(lines: Sequence[str]) -> str:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from evalframe.errors import InputError, suggestion
@@ -135,6 +136,7 @@ def _has_words_on_top(lines: Sequence[str]) -> bool:
     return len(first) == len(second) and not any(map(_is_value, first))
 
 
+@lru_cache(16 * ROWS_WEIGHED)
 def _is_value(cell: str) -> bool:
     return bool(WORDS["label"].fullmatch(cell) or NUMBER.fullmatch(cell))
 
@@ -183,6 +185,7 @@ def _titles(split: Sequence[Sequence[str]], names: Sequence[str], headed: bool) 
     return 0
 
 
+@lru_cache(4 * ROWS_WEIGHED)  # every format asks about the same cells
 def _shape(cell: str) -> str:
     return re.sub(r"\d+", "0", re.sub(r"[^\W\d_]+", "a", cell))
 

@@ -141,6 +141,6 @@ def _sided(trials: pl.DataFrame, model: str, test: str) -> list[pl.Expr]:
 def _refuse_separators(table: pl.DataFrame, separator: str) -> None:
     """These formats have no quoting, so an id that holds the separator cannot be written."""
     for column in table.select(pl.col(pl.String)):
-        ids = column.unique().sort()
+        ids = column.unique()
         if len(broken := ids.filter(ids.str.contains(r"\s" if separator == " " else r"[\t\r\n]"))):
-            raise InputError(f"This format cannot hold ids with white space: {some(broken.to_list())}.")
+            raise InputError(f"This format cannot hold ids with white space: {some(broken.sort().to_list())}.")

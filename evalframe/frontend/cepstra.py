@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 FRAMES_PER_FFT_CALL = 512  # keeps the spectra in the processor's cache
 ENERGY_FLOOR = np.finfo(np.float64).eps
@@ -28,15 +28,18 @@ def cepstral_basis(filters: int, orders: np.ndarray, lifter: int) -> np.ndarray:
     return basis * (1 + lifter / 2 * np.sin(np.pi * orders / lifter)) if lifter else basis
 
 
+def for_squares(filters: np.ndarray) -> np.ndarray:
+    """Each row of (FFT bin, filter) twice, for the squared real and imaginary parts of its bin."""
+    return np.repeat(filters, 2, axis=0).astype(np.float32)
+
+
 def filter_energies(
     frames: np.ndarray, filters: np.ndarray, taper: Callable[[np.ndarray, np.ndarray], object]
 ) -> np.ndarray:
-    """Power spectra through `filters` (FFT bin, filter). `taper(frames, out)` writes what goes into the FFT."""
+    """Power spectra through `filters` made `for_squares`. `taper(frames, out)` writes what goes into the FFT."""
     from scipy.fft import rfft
 
-    padded = np.zeros((min(len(frames), FRAMES_PER_FFT_CALL), 2 * (len(filters) - 1)), np.float32)
-    # Each filter row stands twice, for the squared real and imaginary parts of its bin.
-    filters = np.repeat(filters, 2, axis=0).astype(np.float32)
+    padded = np.zeros((min(len(frames), FRAMES_PER_FFT_CALL), len(filters) - 2), np.float32)
     energies = np.empty((len(frames), filters.shape[1]), np.float32)
     for start in range(0, len(frames), FRAMES_PER_FFT_CALL):
         block = frames[start : start + FRAMES_PER_FFT_CALL]
@@ -62,6 +65,11 @@ class Analyser:
     filters: np.ndarray
     basis: np.ndarray
 
+    @cached_property
+    def _prepared(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+        window, basis = self.window.astype(np.float32), self.basis.astype(np.float32)
+        return window, for_squares(self.filters / self.fft_size), basis, 2 / np.square(self.window).sum()
+
     def analyse(self, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Cepstra (frame, coefficient), and each frame's power within the band in dB of full scale.
 
@@ -71,14 +79,13 @@ class Analyser:
         emphasized[0] = samples[0]
         np.multiply(samples[:-1], -self.preemphasis, out=emphasized[1:])
         emphasized[1:] += samples[1:]
-        frames = sliding_window_view(emphasized, len(self.window))[:: self.step]
-        window = self.window.astype(np.float32)
-        energies = filter_energies(
-            frames, self.filters / self.fft_size, lambda block, out: np.multiply(block, window, out=out)
-        )
+        window, filters, basis, to_mean_square = self._prepared
+        shape = 1 + (len(samples) - len(window)) // self.step, len(window)
+        frames = np.ndarray(shape, np.float32, emphasized, strides=(4 * self.step, 4))
+        energies = filter_energies(frames, filters, lambda block, out: np.multiply(block, window, out=out))
         np.maximum(energies, ENERGY_FLOOR, out=energies)
-        level = band_level(energies, 2 / np.square(self.window).sum())
-        return np.log(energies, out=energies) @ self.basis.astype(np.float32), level
+        level = band_level(energies, to_mean_square)
+        return np.log(energies, out=energies) @ basis, level
 
 
 def deltas(frames: np.ndarray, reach: int) -> np.ndarray:
@@ -86,7 +93,7 @@ def deltas(frames: np.ndarray, reach: int) -> np.ndarray:
     count = len(frames)
     padded = frames.take(np.arange(-reach, count + reach), axis=0, mode="clip")
     denominator = 2 * sum(offset**2 for offset in range(1, reach + 1))
-    slope = np.zeros_like(frames)
+    slope = np.zeros(frames.shape, frames.dtype)
     for offset in range(1, reach + 1):
         difference = padded[reach + offset :][:count] - padded[reach - offset :][:count]
         difference *= offset / denominator

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import Field
 
-from evalframe.frontend.cepstra import band_level, filter_energies
+from evalframe.frontend.cepstra import band_level, filter_energies, for_squares
 from evalframe.frontend.spectral import Spectral
 from evalframe.stage import register
 
@@ -60,7 +60,7 @@ class Fbank(Spectral):
 
         frames = sliding_window_view(samples.astype(np.float32, copy=False), len(window))
         with np.errstate(all="ignore"):
-            energies = filter_energies(frames[:: self.samples_in(self.step_ms)], filters, taper)
+            energies = filter_energies(frames[:: self.samples_in(self.step_ms)], for_squares(filters), taper)
             np.maximum(energies, ENERGY_FLOOR, out=energies)
             level = band_level(energies, 1 / ((len(filters) - 1) * np.square(window, dtype=np.float64).sum()))
         self.check_level(level)

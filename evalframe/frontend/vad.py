@@ -14,11 +14,12 @@ def detect_speech(
     `min_speech` frames dropped.
     """
     rank = int(LOUD_QUANTILE * (len(level) - 1))
-    active = level > max(np.partition(level, rank)[rank] - range_db, floor_db)
-    edges = np.flatnonzero(np.diff(active, prepend=False, append=False))
-    starts, stops = edges[::2], edges[1::2]
-    bridged = np.flatnonzero(starts[1:] - stops[:-1] < min_silence)
-    starts, stops = np.delete(starts, bridged + 1), np.delete(stops, bridged)
+    active = np.zeros(len(level) + 2, bool)
+    np.greater(level, max(np.partition(level, rank)[rank] - range_db, floor_db), out=active[1:-1])
+    edges = (active[1:] != active[:-1]).nonzero()[0]
+    kept = np.ones(len(edges), bool)
+    kept[1:-1:2] = kept[2::2] = edges[2::2] - edges[1:-1:2] >= min_silence
+    starts, stops = edges[kept].reshape(-1, 2).T
     long_enough = stops - starts >= min_speech
     toggles = np.zeros(len(level) + 1, bool)
     toggles[starts[long_enough]] = toggles[stops[long_enough]] = True

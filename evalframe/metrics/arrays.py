@@ -8,6 +8,7 @@ from typing import Any, get_args
 import numpy as np
 
 from evalframe.errors import InputError, counted, some, suggestion
+from evalframe.formats.declarations import LABELS, LEFT_OUT
 from evalframe.metrics.costs import Cost, Prior
 from evalframe.metrics.figures import cllr, log_loss, shortest
 from evalframe.metrics.roc import EerDefinition, Ranked, Roc
@@ -130,7 +131,7 @@ def _rate(rate: float) -> np.ndarray:
 def evaluate(
     scores: Any, labels: Any, *, cost: str | dict[str, Any] | None = None, eer: EerDefinition = "interpolated"
 ) -> Figures:
-    """A label is true or 1 for a target, and false, 0 or -1 otherwise. Arrays have no partitions to equalize."""
+    """A label is true, 1 or 'target', or else false, 0, -1 or 'nontarget'. Arrays have no partitions to equalize."""
     if (settings := validate(Cost, cost or {})).equalize and not settings.equalizes_by_preset:
         raise InputError("Arrays have no columns to equalize over. Write a key, and use evalframe.eval.")
     if eer not in (known := get_args(EerDefinition)):
@@ -142,10 +143,14 @@ def evaluate(
         scores = scores.astype(np.float32 if scores.dtype == np.float32 else np.float64).ravel()
     except (TypeError, ValueError) as error:
         raise InputError(f"Scores must be numbers: {error}.") from error
+    if labels.dtype.kind in "OTU":
+        words, codes = np.unique(labels.astype(str), return_inverse=True)
+        meanings = np.array([LABELS.get(word.lower(), LEFT_OUT) for word in words.tolist()])
+        labels = np.where(meanings == LEFT_OUT, np.nan, meanings)[codes]
     is_target = (labels.copy() if labels.dtype == bool else labels == 1).ravel()
     targets = np.count_nonzero(is_target)
     if labels.dtype != bool and all(np.count_nonzero(labels == word) != labels.size - targets for word in (0, -1)):
-        raise InputError("Labels must be true and false, 1 and 0, or 1 and -1.")
+        raise InputError("Labels come second, and must be true and false, 1 and 0, 1 and -1, or target and nontarget.")
     if not (finite := np.isfinite(scores)).all():
         bad = np.flatnonzero(~finite)
         raise InputError(f"{counted(len(bad), 'score')} not finite, at: {some(bad[:99].tolist(), len(bad))}.")

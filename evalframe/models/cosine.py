@@ -15,11 +15,11 @@ class Cosine(Averaging):
     kind = "cosine"
 
     def enroll(self, targets: Targets, background: Background) -> Arrays:
-        means = targets.means()
-        if (zero := np.count_nonzero(means, axis=1) == 0).any():
+        means = targets.vectors if len(targets.vectors) == len(targets.counts) else targets.means()
+        if (zero := ~means.any(axis=1)).any():
             raise InputError(
                 "The mean enrolment vector of these models is zero, which has no cosine: "
-                f"{some_of(targets.names, zero)}. Check their vectors and the transforms."
+                f"{some_of(targets.names, np.asarray(zero))}. Check their vectors and the transforms."
             )
         return {"weights": with_norm(means, 1), "bias": np.zeros(len(means), np.float32)}
 

@@ -15,6 +15,7 @@ class Gaussian(Averaging, scatter.LearnsScatter):
     """A score is log N(x; model's mean, W) - log N(x; training mean, W), in which the squares of x cancel."""
 
     kind = "gaussian"
+    version = 2
     needs_classes = True
     gives_likelihoods = True
     balance: bool = True
@@ -31,11 +32,14 @@ class Gaussian(Averaging, scatter.LearnsScatter):
         return {"mean": scatter.overall_mean(statistics), "whitening": whitening}, True
 
     def enroll(self, targets: Targets, background: Background) -> Arrays:
-        means = _whitened(targets.means(), background.state)
-        return {"weights": means.astype(np.float32), "bias": (-np.vecdot(means, means) / 2).astype(np.float32)}
+        whitening = background.state["whitening"]
+        means = (targets.means() - background.state["mean"]) @ whitening.T
+        weights, bias = means @ whitening, -np.vecdot(means, means) / 2
+        return {"weights": weights.astype(np.float32), "bias": bias.astype(np.float32)}
 
     def prepare(self, tests: np.ndarray, background: Background) -> np.ndarray:
-        return _whitened(tests, background.state).astype(np.float32)
+        """Centred in float64, so that a large common offset does not reach the float32 scores."""
+        return np.subtract(tests, background.state["mean"], out=np.empty(tests.shape, np.float32))
 
     def score(self, models: Arrays, tests: np.ndarray, background: Background) -> np.ndarray:
         return bilinear.score_tile(models, tests)
@@ -44,8 +48,3 @@ class Gaussian(Averaging, scatter.LearnsScatter):
         self, models: Arrays, tests: np.ndarray, background: Background, model_rows: np.ndarray, test_rows: np.ndarray
     ) -> np.ndarray:
         return bilinear.score_pairs(models, tests, model_rows, test_rows)
-
-
-def _whitened(vectors: np.ndarray, state: Arrays) -> np.ndarray:
-    """Centred in float64, so that a large common offset does not reach the float32 scores."""
-    return (vectors - state["mean"]) @ state["whitening"].T

@@ -33,6 +33,7 @@ class Tube:
     epsilon: float
     tolerance: float
     budget: float = np.inf  # give up if the coefficients' sizes add up to this
+    inner_edges_only: bool = False  # give up if a vector is held back by the edge that is farther from 0
 
 
 def solve_tube(tube: Tube, problem: "Problem", background: Background) -> bool:
@@ -58,6 +59,8 @@ def solve_tube(tube: Tube, problem: "Problem", background: Background) -> bool:
         floor, ceiling = lowest.max(), highest.min()
         bias = (floor + ceiling) / 2
         if floor - ceiling < tube.tolerance:
+            if tube.inner_edges_only and (coefficients * labels < 0).any():
+                return False
             free = (coefficients != 0) & (np.abs(coefficients) < costs)
             _record(problem, coefficients, values, lowest[free].mean() if free.any() else bias)
             return True

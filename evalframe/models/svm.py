@@ -17,6 +17,8 @@ from evalframe.models.two_class import TwoClassSvm
 from evalframe.models.working_set import Problem
 from evalframe.stage import Arrays, Target, Targets, register
 
+FAR_LABEL = 1024.0
+
 
 @register
 class OneClass(Svm):
@@ -57,7 +59,13 @@ class ClassCosts(TwoClassSvm):
 @register
 class Svc(ClassCosts):
     kind = "svc"
+    version = 2
     libsvm_type = "c_svc"
+
+    def tube(self, own: int, negatives: int) -> Tube:
+        """So wide that only its inner edges, at ±1, are met."""
+        costs = self.C * self.background_weight, self.C * self.target_weight
+        return Tube((-FAR_LABEL, FAR_LABEL), costs, FAR_LABEL - 1, self.tolerance, inner_edges_only=True)
 
     def fit(self, name: str, kernel: np.ndarray, own: int, negatives: int) -> tuple[np.ndarray, float]:
         from sklearn.svm import SVC

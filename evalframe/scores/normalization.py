@@ -93,10 +93,14 @@ class Moments:
     squares: np.ndarray
 
     @classmethod
-    def of_rows(cls, scores: np.ndarray, counted: np.ndarray | bool = True) -> Self:
-        count = np.broadcast_to(counted, scores.shape).sum(axis=1)
-        mean = scores.sum(axis=1, where=counted, dtype=np.float64) / np.maximum(count, 1)
-        return cls(count, mean, np.square(scores - mean[:, None]).sum(axis=1, where=counted))
+    def of_rows(cls, scores: np.ndarray, counted: np.ndarray | None = None) -> Self:
+        count = np.full(len(scores), scores.shape[1]) if counted is None else counted.sum(axis=1)
+        values = (scores if counted is None else np.where(counted, scores, 0)).astype(np.float64)
+        mean = values.sum(axis=1) / np.maximum(count, 1)
+        values -= mean[:, None]
+        if counted is not None:
+            values *= counted
+        return cls(count, mean, np.einsum("ij,ij->i", values, values))
 
     @classmethod
     def of_tiles(cls, tiles: Iterable[np.ndarray], highest: int | None) -> Self:

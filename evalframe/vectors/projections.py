@@ -13,6 +13,7 @@ from evalframe.vectors import scatter
 from evalframe.vectors.importable import Importable, check_fit
 
 USUAL_LDA_DIMENSION = 200
+VALUES_IN_CACHE = 1 << 15
 
 
 @register
@@ -131,7 +132,10 @@ class Length(Transform):
 
 def with_norm(vectors: np.ndarray, norm: float) -> np.ndarray:
     """Float32 vectors of one norm. A zero vector becomes NaN."""
-    precise = vectors.astype(np.float64)
+    scaled, step = np.empty(vectors.shape, np.float32), max(VALUES_IN_CACHE // vectors.shape[1], 1)
     with np.errstate(divide="ignore", invalid="ignore"):
-        precise *= (norm / np.sqrt(np.vecdot(precise, precise)))[:, None]
-    return precise.astype(np.float32)
+        for start in range(0, len(vectors), step):
+            precise = vectors[start : start + step].astype(np.float64)
+            precise *= (norm / np.sqrt(np.vecdot(precise, precise)))[:, None]
+            scaled[start : start + step] = precise
+    return scaled

@@ -13,6 +13,7 @@ class Rank(Transform):
     """Each component becomes the share of training values below it, equal ones counting half."""
 
     kind = "rank"
+    rows_at_once = 4096
 
     def gathered_bytes(self, utterances: int, dimension: int) -> int:
         return 8 * utterances * dimension  # the values, and their sorted copy
@@ -31,12 +32,13 @@ class Rank(Transform):
     def apply(self, state: Arrays, vectors: np.ndarray) -> np.ndarray:
         known = state["sorted"]
         components = np.ascontiguousarray(vectors.T)
-        below = np.stack([row.searchsorted(values) for row, values in zip(known, components, strict=True)])
-        not_above = below.copy()
-        tied = np.take_along_axis(known, np.minimum(below, known.shape[1] - 1), axis=1) == components
-        for index in np.flatnonzero(tied.any(axis=1)):
-            not_above[index] = known[index].searchsorted(components[index], side="right")
-        return (below + not_above).T / (2 * known.shape[1])
+        doubled = np.empty(components.shape, np.int32)
+        for row, values, order, ranks in zip(known, components, components.argsort(axis=1), doubled, strict=True):
+            below = row.searchsorted(rising := values[order])  # in this order, the searches take the same branches
+            not_above, tied = below.copy(), row.take(below, mode="clip") == rising
+            not_above[tied] = row.searchsorted(rising[tied], side="right")
+            ranks[order] = below + not_above
+        return doubled.T / (2 * known.shape[1])
 
 
 @register

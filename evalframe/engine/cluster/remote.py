@@ -40,8 +40,7 @@ def _resources(key: str) -> dict[str, int]:
 
 
 def _load_libraries() -> None:
-    for module in ("evalframe.engine.work.shapes", "zarr"):
-        import_module(module)
+    import_module("evalframe.engine.work.shapes")
 
 
 class _Turns:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import xarray
 
 LISTED_AT_ONCE = 1 << 22
+MOST_PASSES = 16  # over the listing, or the time would grow with the square of its length
 
 Tables = tuple[Artifact, Artifact, Artifact]  # a set's pairs, labels and listing
 
@@ -42,7 +43,7 @@ def listed_places(listing: Artifact) -> Iterator[np.ndarray]:
         return
     blocks = range(listing.block_count)
     last = max(int(listing.read("line", [block]).max()) for block in blocks)
-    step = max(LISTED_AT_ONCE * last // listing.rows, LISTED_AT_ONCE)
+    step = max(LISTED_AT_ONCE * last // listing.rows, LISTED_AT_ONCE, -(-last // MOST_PASSES))
     for start in range(0, last, step):
         places, lines = [], []
         for block in blocks:
@@ -50,7 +51,8 @@ def listed_places(listing: Artifact) -> Iterator[np.ndarray]:
             chosen = np.flatnonzero((line > start) & (line <= min(start + step, last)))
             places.append(chosen + block * listing.block_rows)
             lines.append(line[chosen])
-        yield np.concatenate(places)[np.concatenate(lines).argsort()]
+        ordered = np.concatenate(places)[np.concatenate(lines).argsort()]
+        yield from np.array_split(ordered, len(ordered) // LISTED_AT_ONCE + 1)
 
 
 def trial_columns(tables: Tables) -> dict[str, Artifact]:

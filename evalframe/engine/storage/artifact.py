@@ -18,6 +18,7 @@ from evalframe.stage import Arrays
 
 MANIFEST = "manifest.json"
 TABLE = "table.zarr"
+VIEW_BYTES = 16  # of each string in Polars, beside its text
 CACHE_BYTES = 384 << 20  # the blocks that a process keeps loaded between tasks
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -129,6 +130,9 @@ class Artifact:
         return self.names(name).to_list()
 
     def names(self, name: str) -> pl.Series:
+        return _names(self, name).clone()
+
+    def _read_names(self, name: str) -> pl.Series:
         objects, folder = self.manifest["metadata"]["objects"], f"{TABLE}/{name}"
 
         def content(path: str) -> bytes:
@@ -197,6 +201,11 @@ def _manifest(artifact: Artifact) -> dict[str, Any]:
     if manifest is None or manifest["digest"] != artifact.digest:
         raise Damaged(artifact.folder)
     return manifest
+
+
+@cached_per_process(LRUCache(CACHE_BYTES // 4, lambda ids: ids.estimated_size() + VIEW_BYTES * len(ids)))
+def _names(artifact: Artifact, name: str) -> pl.Series:
+    return artifact._read_names(name)
 
 
 @cached_per_process(LRUCache(CACHE_BYTES, _size))

@@ -2,10 +2,10 @@
 
 A chunk is the array's little-endian bytes followed by their CRC-32C, which are Zarr's `bytes` and
 `crc32c` codecs. They are read here and not through zarr, which takes a missing chunk for a valid one.
+Nor does zarr write the metadata: that took longer than a small job's work. The tests hold it to zarr's.
 """
 
 import json
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,9 @@ import numpy as np
 import polars as pl
 
 CRC_BYTES = 4
-IDS_PER_CHUNK = 1 << 18  # they pass through Python strings, a chunk at a time
+IDS_PER_CHUNK = 1 << 18  # they are read through Python strings, a chunk at a time
+CHECKSUM = {"name": "crc32c"}
+FILL_VALUES = {"f": "NaN", "c": [0.0, 0.0], "i": 0, "u": 0, "b": False, "T": ""}  # by NumPy's kinds
 
 Ids = Mapping[str, Sequence[str] | pl.Series]
 
@@ -42,44 +44,47 @@ def chunk_name(leading_index: int, dimensions: int) -> str:
 
 def zarr_objects(arrays: Mapping[str, ArraySpec], ids: Ids) -> dict[str, bytes]:
     """The metadata of a group of arrays, and the whole of its `ids` coordinates, by path."""
-    import zarr
-    from zarr.codecs import Crc32cCodec
-
-    objects: dict[str, Any] = {}
-    group = zarr.create_group(objects)
-    checksum = [Crc32cCodec()]
-    for name, spec in arrays.items():
-        fill = np.nan if np.dtype(spec.dtype).kind == "f" else None
-        group.create_array(
-            name,
-            shape=spec.shape,
-            chunks=tuple(max(size, 1) for size in spec.chunks),
-            dtype=spec.dtype,
-            compressors=checksum,
-            fill_value=fill,
-            dimension_names=spec.dimensions,
-        )
-    id_chunks = {}
+    members, id_chunks = {name: _array_metadata(spec) for name, spec in arrays.items()}, {}
     for name, values in ids.items():
         size = min(len(values), IDS_PER_CHUNK)
-        group.create_array(
-            name, shape=(len(values),), chunks=(size,), dtype=str, compressors=checksum, dimension_names=[name]
-        )
+        members[name] = _array_metadata(ArraySpec((len(values),), (size,), "T", [name]))
         for number, start in enumerate(range(0, len(values), IDS_PER_CHUNK)):
             id_chunks[f"{name}/{chunk_name(number, 1)}"] = _encoded_ids(pl.Series(values[start : start + size]), size)
-    if ids:
-        # xarray wants it, though the format does not define it. catch_warnings is not safe among threads.
-        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-        zarr.consolidate_metadata(objects)
-    return {path: buffer.to_bytes() for path, buffer in objects.items()} | id_chunks
+    group: dict[str, Any] = {"attributes": {}, "zarr_format": 3, "node_type": "group"}
+    if ids:  # xarray wants it, though the format does not define it
+        group["consolidated_metadata"] = {"kind": "inline", "must_understand": False, "metadata": members}
+    documents = {"zarr.json": group} | {f"{name}/zarr.json": one for name, one in members.items()}
+    return {path: json.dumps(one).encode() for path, one in documents.items()} | id_chunks
+
+
+def _array_metadata(spec: ArraySpec) -> dict[str, Any]:
+    dtype = np.dtype(spec.dtype)
+    order = {"configuration": {"endian": "little"}} if dtype.itemsize > 1 else {}
+    is_text = dtype.kind == "T"
+    name = "string" if is_text else dtype.name if dtype.kind in FILL_VALUES else f"r{8 * dtype.itemsize}"  # raw bits
+    return {
+        "shape": spec.shape,
+        "data_type": name,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [max(size, 1) for size in spec.chunks]}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "fill_value": FILL_VALUES.get(dtype.kind, [0] * dtype.itemsize),
+        "codecs": [{"name": "vlen-utf8", "configuration": {}} if is_text else {"name": "bytes", **order}, CHECKSUM],
+        "attributes": {},
+        **({"dimension_names": spec.dimensions} if spec.dimensions else {}),
+        "zarr_format": 3,
+        "node_type": "array",
+        "storage_transformers": [],
+    }
 
 
 def _encoded_ids(ids: pl.Series, size: int) -> bytes:
-    """Zarr's `vlen-utf8` codec. Through zarr itself, the ids would be converted twice more."""
-    from numcodecs import VLenUTF8
-
-    payload = bytes(VLenUTF8().encode(ids.extend_constant("", size - len(ids)).to_numpy()))
-    return payload + crc(payload).to_bytes(CRC_BYTES, "little")
+    """Zarr's `vlen-utf8` codec: the count, then each id after its length. No id becomes a Python object."""
+    ids = ids.extend_constant("", size - len(ids))
+    lengths = ids.str.len_bytes().to_numpy()
+    payload = bytearray(size.to_bytes(4, "little") + bytes(4) + ids.str.join("\0" * 4).cast(pl.Binary).item())
+    at_every_byte = np.ndarray(len(payload) - 3, "<u4", payload, strides=(1,))
+    at_every_byte[np.cumsum(lengths + 4, dtype=np.int64) - lengths] = lengths
+    return (encoded := bytes(payload)) + crc(encoded).to_bytes(CRC_BYTES, "little")
 
 
 def decode_ids(metadata: bytes, chunks: Iterable[bytes]) -> pl.Series:

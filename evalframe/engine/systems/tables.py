@@ -15,8 +15,6 @@ from evalframe.errors import InputError, some_of
 from evalframe.plan.roles import learnt_from
 from evalframe.stage import Adaptable, Batch, Trained, Transform, run_means
 
-ROWS_AT_ONCE = 512  # short vectors then stay in the processor's cache from one transform to the next
-
 Step = tuple[Transform, Artifact]
 
 
@@ -113,8 +111,11 @@ def _whole_classes(classes: np.ndarray, size: int) -> Iterator[np.ndarray]:
 
 def _transformed(utts: pl.Series, vectors: np.ndarray, steps: Sequence[Step]) -> np.ndarray:
     states, slabs = [(transform, working_state(transform, state)) for transform, state in steps], []
-    for start in range(0, len(vectors) if steps else 0, ROWS_AT_ONCE):
-        slab = vectors[start : start + ROWS_AT_ONCE]
+    if not steps:
+        return vectors
+    rows = max(transform.rows_at_once for transform, _ in steps)
+    for start in range(0, len(vectors), rows):
+        slab = vectors[start : start + rows]
         for transform, state in states:
             with np.errstate(all="ignore"):
                 slab = transform.returned("apply", transform.apply(state, slab), len(slab), None).astype(
@@ -124,7 +125,7 @@ def _transformed(utts: pl.Series, vectors: np.ndarray, steps: Sequence[Step]) ->
                 names = some_of(utts.slice(start, len(slab)).to_list(), ~np.isfinite(slab).all(axis=1))
                 raise InputError(f"The transform '{transform.kind}' gave non-finite vectors for: {names}.")
         slabs.append(slab)
-    return np.concatenate(slabs) if steps else vectors
+    return np.concatenate(slabs)
 
 
 def _batch(utts: pl.Series, selected: Selected, steps: Sequence[Step], classes: np.ndarray | None) -> Batch:
