@@ -13,15 +13,15 @@ from pathlib import Path
 
 import goals
 from suite.cases import CASES
-from suite.timing import HEAD, SCALES, measure, row
+from suite.timing import HEAD, INTERFACES, SCALES, measure, row
 
 from evalframe import InputError
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("patterns", nargs="*", default=[""], metavar="PATTERN")
-    parser.add_argument("--sizes", nargs="+", choices=list(SCALES), default=list(SCALES))
-    parser.add_argument("--through", nargs="+", choices=["command", "python"], default=["command", "python"])
+    parser.add_argument("--size", action="append", choices=list(SCALES), help="only these")
+    parser.add_argument("--through", action="append", choices=INTERFACES, help="only this")
     parser.add_argument("--inputs", type=Path, help="a folder that keeps the simulated inputs for the next run")
     parser.add_argument("--speech", type=Path, help="a folder with the lists that protocols/glds-svm.toml names")
     parser.add_argument(
@@ -32,7 +32,7 @@ if __name__ == "__main__":
     def is_chosen(name):
         return any(re.search(pattern, name, re.IGNORECASE) for pattern in options.patterns)
 
-    failed = []
+    failed, sizes, interfaces = [], options.size or SCALES, options.through or INTERFACES
     with tempfile.TemporaryDirectory() as scratch:
         inputs = (options.inputs or Path(scratch)).resolve()
         for group, cases in CASES.items():
@@ -40,7 +40,7 @@ if __name__ == "__main__":
                 print(f"\n### {group}\n\n{HEAD}", flush=True)
                 for case in chosen:
                     try:
-                        print(row(case, measure(case, inputs, options.sizes, options.through)), flush=True)
+                        print(row(case, measure(case, inputs, sizes, interfaces)), flush=True)
                     except (RuntimeError, InputError) as error:
                         failed.append(case.name)
                         print(f"FAILED: {case.name}: {error}", flush=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 from common import on_cores
 
 GOALS = {
+    "start": 2,
     "glds": 1,
     "svm": 2,
     "epsilon": 1,

@@ -47,10 +47,11 @@ def norm(kind):
 
 
 def svm(name, kind, usual, kernel="linear", costs=(10,)):
-    gamma = ", gamma = 0.001" * (kernel == "rbf")
+    gamma = ", gamma = 1" * (kernel == "rbf")
     system = f'{vectors_in()}model = {{ kind = "{kind}", kernel = "{kernel}"{gamma} }}'
     system += f'\n[sweep]\n"one.model.C" = {list(costs)}' * (len(costs) > 1)
-    made, yardstick = embeddings(dimension=1000, background=2000, models=200), (SKLEARN, "svms", kind, kernel, costs)
+    made, yardstick = embeddings(dimension=4000, background=2000, models=200), (SKLEARN, "svms", kind, kernel, costs)
+    yardstick = (SKLEARN, "one_class") if kind == "one-class" else yardstick
     return experiment(name, made, usual, "models", WITH_BACKGROUND, system, yardstick)
 
 
@@ -156,7 +157,7 @@ CASES = {
         stored_as("HDF5, an array each", "h5", usual=5000),
     ],
     "Back ends": [
-        *map(transform, ("center", "whiten", "wccn", "rank", "minmax")),
+        *map(transform, ("center", "length", "whiten", "wccn", "rank", "minmax")),
         transform("lda", ", dimension = 40"),
         transform("nap"),
         experiment(
@@ -178,11 +179,12 @@ CASES = {
             ("the bare product", "bare_product"),
             True,
         ),
-        svm("`svc`, background of 2,000 × 1,000", "svc", 100),
+        svm("`svc`, background of 2,000 × 4,000", "svc", 100),
         svm("`svc`, RBF", "svc", 40, "rbf"),
         svm("`nu-svc`", "nu-svc", 100),
         svm("`epsilon-svr`", "epsilon-svr", 20),
-        svm("`nu-svr`", "nu-svr", 2),
+        svm("`nu-svr`", "nu-svr", 5),
+        svm("`one-class`", "one-class", 100),
         svm("A sweep of 5 costs", "svc", 20, costs=(0.01, 0.1, 1, 10, 100)),
     ],
     "Languages": [

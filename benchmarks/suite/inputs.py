@@ -165,6 +165,7 @@ def embeddings(folder, count, random, form="npy", dimension=192, background=0, c
     spread = np.linspace(1.6, 0.4, dimension, dtype=np.float32)
     vectors = random.standard_normal((speakers.max() + 1, dimension), np.float32)[speakers]
     vectors += (dimension / 20) ** 0.25 * spread * random.standard_normal(vectors.shape, np.float32) + 0.3
+    vectors /= np.linalg.norm(vectors[:100], axis=1).mean()
     table = pl.DataFrame({"utt": [f"u{row:07}" for row in range(total)], "speaker": speakers})
     write_plain(table[:background], folder / "utt2spk")
     write_plain(table[background:trained, :1], folder / "cohort")

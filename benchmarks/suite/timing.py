@@ -14,15 +14,17 @@ from contextlib import chdir
 from dataclasses import dataclass, field
 from math import ceil
 from pathlib import Path
+from pkgutil import walk_packages
 
 import evalframe
 
 SCALES = {"small": 0.05, "usual": 1, "large": 10}
+INTERFACES = ("command", "python")
 OUT = object()  # stands for a path that does not exist yet
-LOADED = [
-    *(f"evalframe.api.{name}" for name in ("evaluating", "studying", "exporting", "checking")),
-    *("evalframe.corpus", "evalframe.runs.reporting", "evalframe.report.plots", "evalframe.engine.systems.training"),
-    *("evalframe.plan.systems", "dask.threaded", "zarr", "scipy.linalg", "sklearn.svm", "numba", "matplotlib.figure"),
+NOT_LOADED = ("__main__", "tdnn")  # PyTorch must not be forked
+LOADED = [  # as a peer's libraries are before its clock starts
+    *(one.name for one in walk_packages(evalframe.__path__, "evalframe.") if not one.name.endswith(NOT_LOADED)),
+    *("dask.threaded", "h5py", "numcodecs", "scipy.fft", "scipy.sparse", "scipy.special", "sklearn.svm", "zarr"),
 ]
 HEAD = "| Work | Usual size | Command, s | Python, s | GB | Growth | Beside | Command | Python |\n" + "|---" * 9 + "|"
 _forks = multiprocessing.get_context("forkserver")

@@ -262,7 +262,7 @@ def kaldi(vectors, with_plda=False):
 def transformed(kind):
     from sklearn.decomposition import PCA
     from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-    from sklearn.preprocessing import MinMaxScaler, QuantileTransformer, StandardScaler
+    from sklearn.preprocessing import MinMaxScaler, Normalizer, QuantileTransformer, StandardScaler
 
     eer = load_figures()
     ids, vectors = read_vectors()
@@ -277,6 +277,7 @@ def transformed(kind):
     else:
         fitted = {
             "center": StandardScaler(with_std=False),
+            "length": Normalizer(),
             "whiten": PCA(whiten=True),
             "lda": LinearDiscriminantAnalysis(solver="eigen", n_components=40),
             "rank": QuantileTransformer(),
@@ -285,7 +286,7 @@ def transformed(kind):
         others = fitted.transform(others)
     models, tests, labels = listed(ids[len(speakers) :])
     figure = eer(products(unit(others), models, tests), labels)
-    return figure if kind in ("center", "minmax") else None
+    return figure if kind in ("center", "length", "minmax") else None
 
 
 def normalized(kind):
@@ -321,7 +322,7 @@ def svms(kind, kernel="linear", costs=(10,)):
     background = vectors[:size].astype(np.float64)
 
     def kernels(one, other):
-        return pairwise_kernels(one, other, kernel)
+        return pairwise_kernels(one, other, kernel, filter_params=True, gamma=1)
 
     gram, of_tests = (
         np.pad(kernels(background, background), (1, 0)),
@@ -345,6 +346,16 @@ def svms(kind, kernel="linear", costs=(10,)):
                 scores.append(getattr(fitted, "decision_function", fitted.predict)(of_tests))
         figure = eer(np.concatenate(scores), labels)
     return figure if kind in ("svc", "epsilon-svr") and len(costs) == 1 else None
+
+
+def one_class():
+    from sklearn.svm import OneClassSVM
+
+    eer = load_figures()
+    ids, vectors = read_vectors()
+    models, tests, labels = listed(ids)
+    fitted = (OneClassSVM(kernel="linear").fit(vectors[[row]]) for row in np.unique(models))
+    return eer(np.concatenate([one.decision_function(vectors[np.unique(tests)]) for one in fitted]), labels)
 
 
 def bare_product():
