@@ -51,6 +51,9 @@ def _speakers(folder):
         _plain(folder / f"{short}.txt", _scored(trials, seed), "model test score")
         _plain(folder / f"{short}-dev.txt", _scored(development, seed), "model test score")
         shutil.copy(folder / f"{short}.txt", folder / f"{long}_scores")
+    for seed, name in enumerate("ab"):
+        vectors = np.random.default_rng(seed).normal(size=(len(manifest), 8))
+        np.savez(folder / f"{name}.npz", ids=manifest.utt.to_numpy(str), vectors=vectors)
     answers = np.where(_scored(trials, 0).score > 0, "same", "different")
     trials[["model", "test"]].assign(answer=answers).to_csv(folder / "sheet.csv", index=False)
 
