@@ -285,7 +285,7 @@ CASES = {
         counted("`gmm`, by frames", 'model = { kind = "gmm", components = 64 }', UBM),
         counted("`gmm`, linear", 'model = { kind = "gmm", components = 64, scoring = "linear" }', UBM),
         counted(
-            "`ivector`, rank 50", 'vectors = { kind = "ivector", components = 64, rank = 50 }\nmodel = "cosine"', UBM
+            "`ivector`, rank 10", 'vectors = { kind = "ivector", components = 64, rank = 10 }\nmodel = "cosine"', UBM
         ),
         counted(
             "`xvector`, 64 channels, 2 epochs",
