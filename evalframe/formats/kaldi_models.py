@@ -56,7 +56,7 @@ class _Reader:
     def __init__(self, path: Path, noun: str) -> None:
         self._path, self._noun = path, noun
         with opened(path) as file:
-            self._binary = file.read(1) == BINARY_MARK[:1]
+            self._binary = file.read(len(BINARY_MARK)) in (BINARY_MARK, BINARY_MARK[:1])  # or cut short in the mark
             file.seek(MAX_BYTES)  # which unzips without keeping anything
             if file.read(1):
                 raise self.fault(f"it is past the limit of {MAX_BYTES:,} bytes. Name the file of that one object")
