@@ -1,15 +1,18 @@
 """The engine's shapes, shown with stages that the package does not have."""
 
+import json
+import subprocess
+import sys
 import time
 import weakref
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import ClassVar
 
 import numpy as np
 import pytest
 from sklearn.cluster import KMeans
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from evalframe.engine.cluster import choose_cluster, connect
 from evalframe.engine.storage.store import Block, Grid, open_store
@@ -126,3 +129,25 @@ def test_every_task_has_one_blas_thread_and_the_caller_keeps_its_own(tmp_path, c
         (threads,) = engine.map(Recipe("threads", [], Grid("item", 4, 1), [blas_threads] * 4))
         assert threads.read("threads").tolist() == [1] * 4
     assert threadpool_info() == before
+
+
+def test_runs_that_overlap_keep_one_blas_thread_until_the_last_ends(tmp_path):
+    def counts():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpool_limits(2), ExitStack() as first:
+        first.enter_context(engine_on(tmp_path))
+        with engine_on(tmp_path):
+            first.close()
+            assert counts() == {1}
+        assert counts() == {2}
+
+
+def test_a_library_that_a_run_loads_has_its_threads_afterwards(protocol):
+    script = (
+        "import json, sys, evalframe, threadpoolctl; "
+        "evalframe.run(json.loads(sys.argv[1]), out=sys.argv[2], report=False); "
+        "print(*(pool['num_threads'] for pool in threadpoolctl.threadpool_info() if pool['user_api'] == 'blas'))"
+    )
+    words = [sys.executable, "-c", script, json.dumps(protocol.experiment()), protocol.folder / "out"]
+    assert len(set(subprocess.check_output(words).split())) == 1

@@ -12,6 +12,7 @@ from evalframe.models import smo, smo_loops
 from evalframe.models.background import Background
 from evalframe.models.svm import EpsilonSvr, NuSvr, Svc
 from evalframe.models.working_set import Problem, solve
+from evalframe.support.threads import one_thread
 from tests.oracles import libsvm_scores
 from tests.protocols import as_targets
 from tests.test_svm import enrolled, scored, simulate
@@ -173,6 +174,7 @@ def test_uncached_loops_for_a_plain_processor_give_the_same_bits(tmp_path):
     script = (
         "import sys, numpy as np; from evalframe.models.svm import EpsilonSvr; from evalframe.models import smo_loops; "
         "from tests.test_svm import enrolled, simulate; background, targets, _ = simulate(); "
+        "from evalframe.support.threads import limit_threads; limit_threads(); "
         "np.save(sys.argv[1], enrolled(EpsilonSvr(), targets, background)[0]['weights']); "
         "assert smo_loops.descend.signatures and not smo_loops.descend.stats.cache_path"
     )
@@ -180,6 +182,6 @@ def test_uncached_loops_for_a_plain_processor_give_the_same_bits(tmp_path):
     root = Path(__file__).parents[1]
     subprocess.run([sys.executable, "-c", script, tmp_path / "w.npy"], check=True, cwd=root, env=os.environ | settings)
     background, targets, _ = simulate()
-    np.testing.assert_array_equal(
-        np.load(tmp_path / "w.npy"), enrolled(EpsilonSvr(), targets, background)[0]["weights"]
-    )
+    with one_thread():  # as in a run: the Gram matrix's last bits depend on BLAS's threads
+        expected = enrolled(EpsilonSvr(), targets, background)[0]["weights"]
+    np.testing.assert_array_equal(np.load(tmp_path / "w.npy"), expected)

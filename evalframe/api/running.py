@@ -28,6 +28,7 @@ from evalframe.plan.reading import read_plan
 from evalframe.runs.outputs import Plots, saved_run, unsaved_run
 from evalframe.runs.results import Run
 from evalframe.runs.run_folder import output_folder
+from evalframe.support.threads import one_thread
 
 log = logging.getLogger("evalframe")
 
@@ -137,7 +138,8 @@ def _fits_in_memory(plan: Plan, where: Cluster) -> bool:
 def _engine(plan: Plan, where: Cluster, root: Location | None, progress: bool) -> Iterator[Engine]:
     is_small = where.kind == "embedded" and not plan.experiment.trained and _lines(plan) <= DIRECT_LINES
     if is_small and not root:
-        yield MemoryEngine(Direct())
+        with one_thread():
+            yield MemoryEngine(Direct())
         return
     with connect(where, root) as scheduler:
         if not root:

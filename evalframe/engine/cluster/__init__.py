@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from threadpoolctl import threadpool_limits
-
 from evalframe.engine.cluster.choice import Cluster, choose_cluster
 from evalframe.engine.storage.artifact import forget_loaded
 from evalframe.engine.storage.locations import Location
 from evalframe.engine.work.scheduler import Embedded, Scheduler
+from evalframe.support.threads import one_thread
 
 __all__ = ["Cluster", "choose_cluster", "connect"]
 
@@ -20,7 +19,7 @@ def connect(cluster: Cluster, store: Location | None) -> Iterator[Scheduler]:
 
     with ExitStack() as stack:
         stack.callback(forget_loaded)
-        stack.enter_context(threadpool_limits(1))
+        stack.enter_context(one_thread())
         workers = cluster.workers or CPU_COUNT
         if cluster.kind == "embedded":
             embedded = Embedded(workers, cluster.memory_for(workers))

@@ -4,26 +4,17 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from threadpoolctl import ThreadpoolController
-
 from evalframe.support.machine import machine_memory
-
-
-@lru_cache(maxsize=1)
-def _thread_pools(modules_loaded: int) -> ThreadpoolController:
-    return ThreadpoolController()
+from evalframe.support.threads import limit_threads
 
 
 class Task:
-    """A function of other tasks' results. Dask neither looks into it nor hashes it.
-
-    It runs on one BLAS thread, so that tasks never compete for cores and no result depends on how many there are.
-    """
+    """A function of other tasks' results. Dask neither looks into it nor hashes it."""
 
     def __init__(self, label: str, function: Callable[..., Any], *inputs: "Task") -> None:
         self.key = f"{label.replace('-', '_')}-{uuid4().hex}"
@@ -33,7 +24,7 @@ class Task:
 
 
 def _on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
-    _thread_pools(len(sys.modules)).limit(limits=1)
+    limit_threads()
     return function(*arguments)
 
 
