@@ -12,9 +12,10 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from evalframe.support.sorting import run_starts, search_rising, sorted_with_order
+from evalframe.support.sorting import is_rising, run_starts, sorted_with_order
 
 FEWEST_IN_A_PATTERN = 1024
+HIGHEST_HASH = np.uint64(2**64 - 1)
 
 
 def factorize(ids: pl.Series) -> tuple[pl.Series, np.ndarray]:
@@ -25,15 +26,20 @@ def factorize(ids: pl.Series) -> tuple[pl.Series, np.ndarray]:
         return distinct + "", pattern[1](codes)
     for seed in count():
         hashes, order = sorted_with_order(ids.hash(seed).to_numpy())
-        new, codes = run_starts(hashes), np.empty(len(ids), np.int32)
+        if (new := run_starts(hashes)).all() and is_rising(order):
+            return ids, order.astype(np.int32)
+        codes = np.empty(len(ids), np.int32)
         codes[order] = np.cumsum(new, dtype=np.int32) - 1
-        if new.all() and (order[1:] > order[:-1]).all():
-            return ids, codes
         # Adding nothing makes a copy, which lies in order and frees the text that it was part of.
         distinct = ids.gather(order.compress(new)) + ""
         if len(distinct) == len(ids) or distinct.gather(codes).equals(ids):
             break
     return distinct, codes
+
+
+def sorted_distinct(ids: pl.Series) -> pl.Series:
+    """Most lists are so already, which takes a tenth of the time to see."""
+    return ids if not ids.has_nulls() and (ids[1:] > ids[:-1]).all() else ids.unique().sort()
 
 
 def _pattern(ids: pl.Series) -> tuple[pl.Series, Callable[[np.ndarray], np.ndarray]] | None:
@@ -50,31 +56,62 @@ def _pattern(ids: pl.Series) -> tuple[pl.Series, Callable[[np.ndarray], np.ndarr
 
 
 @dataclass(frozen=True)
-class Lookup:
-    """Finds ids among the `known` ones, of which `order` sorts the `hashes`. Nulls are never found."""
+class HashIndex:
+    """The rising `hashes` of distinct ids, and their places. `starts` has where each value of the leading bits begins."""
 
-    known: pl.Series
     hashes: np.ndarray
     order: np.ndarray
-    seed: int
+    starts: np.ndarray
+    seed: np.ndarray
 
     @classmethod
     def of(cls, known: pl.Series) -> Self:
-        known = known.rechunk()
         for seed in count():
             hashes, order = sorted_with_order(known.hash(seed).to_numpy())
             same = np.flatnonzero(hashes[1:] == hashes[:-1])
             if known.gather(order[same]).equals(known.gather(order[same + 1])):
                 break
-        return cls(known, hashes, order.astype(np.int32), seed)
+        hashes, order = (np.delete(hashes, same + 1), np.delete(order, same + 1)) if len(same) else (hashes, order)
+        hashes = np.append(hashes, HIGHEST_HASH)  # ends every search
+        leading = (hashes >> 64 - len(hashes).bit_length()).view(np.int64)
+        starts = np.arange(len(hashes), dtype=np.int32).repeat(np.diff(leading, prepend=-1))
+        return cls(hashes, np.append(order.astype(np.int32), np.int32(-1)), starts, np.array([seed]))
+
+    def candidates(self, ids: pl.Series) -> np.ndarray:
+        """For each id, the place of the known one with the same hash, or -1."""
+        hashes = ids.hash(int(self.seed[0])).to_numpy()
+        at = self.starts.take((hashes >> 64 - len(self.hashes).bit_length()).view(np.int64)).astype(np.intp)
+        met = self.hashes.take(at)
+        behind = np.flatnonzero(met < hashes)
+        while len(behind):
+            at[behind] = further = at.take(behind) + 1
+            met[behind] = own = self.hashes.take(further)
+            behind = behind.compress(own < hashes.take(behind))
+        found = self.order.take(at)
+        found[met != hashes] = -1
+        return found
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Finds ids among the `known` ones: the first, if one is there twice. Nulls are never found."""
+
+    known: pl.Series
+    index: HashIndex
+
+    @classmethod
+    def of(cls, known: pl.Series) -> Self:
+        return cls(known := known.rechunk(), HashIndex.of(known))
 
     def places(self, ids: pl.Series) -> np.ndarray:
         """Each id's place among the known ones, or -1."""
-        found = np.full(len(ids), -1, np.int32)
-        if len(self.known):
-            hashes, order = sorted_with_order(ids.hash(self.seed).to_numpy())
-            found[order] = self.order.take(search_rising(self.hashes, hashes), mode="clip")
-            found[~(self.known.gather(found) == ids).fill_null(False).to_numpy()] = -1
+        if not len(self.known):
+            return np.full(len(ids), -1, np.int32)
+        if pattern := _pattern(ids):
+            return pattern[1](self.places(pattern[0]))
+        found = self.index.candidates(ids)
+        if not (same := (self.known.gather(found) == ids).fill_null(False)).all():
+            found[~same.to_numpy()] = -1
         return found
 
 

@@ -12,7 +12,7 @@ from typing import Literal, Self
 import numpy as np
 
 from evalframe.metrics.costs import Prior
-from evalframe.support.sorting import search_rising
+from evalframe.support.sorting import as_ranks, search_rising
 
 EerDefinition = Literal["interpolated", "hull", "kaldi"]
 CORNER_ARRAYS = ("score", "below", "through", "reached", "above")
@@ -107,11 +107,9 @@ class Roc:
         np.minimum.at(lowest, group.take(own), scores.take(own))
         lowest[~both] = np.inf
         # Most non-targets lie below every target of their group, and count at no corner.
-        relevant = np.flatnonzero(scores >= lowest[group])
-        order = relevant[scores[relevant].argsort()]
-        ordered, is_target = scores[order], is_target[order]
-        keys = (np.cumsum(both) - 1)[group[order]] << GROUP_BITS
-        keys[1:] += np.cumsum(ordered[1:] != ordered[:-1])
+        relevant = np.flatnonzero(scores >= lowest.take(group))
+        keys, is_target = (np.cumsum(both) - 1 << GROUP_BITS).take(group.take(relevant)), is_target.take(relevant)
+        keys |= as_ranks(scores.take(relevant))
         targets, others = Ranked.of(keys.compress(is_target)), Ranked.of(keys.compress(~is_target))
         whole = cls.of(targets, others)
         ends = others.score.searchsorted(np.arange(1, np.count_nonzero(both) + 1) << GROUP_BITS)

@@ -12,6 +12,7 @@ from evalframe.errors import InputError, Problems, counted, some
 from evalframe.experiment.schema import Lists, Protocol, System
 from evalframe.formats.ids import Matching, describe_unknown, loose_advice, match_ids, refuse_collisions
 from evalframe.formats.lists import read_enrolment, read_utterances
+from evalframe.formats.numbering import sorted_distinct
 from evalframe.frontend.tokens import Transcripts
 from evalframe.plan import languages
 from evalframe.plan.checks import DROP_REMEDY, check_sizes, unusable_error
@@ -238,7 +239,7 @@ class _Reader:
 
     def _locate(self, sources: Mapping[str, Source], utts: pl.Series, list_name: str, protocol: Protocol) -> None:
         for source in dict.fromkeys(sources.values()):
-            unknown = source.locate(utts.unique().sort(), self.matching, by_name=protocol.expects_languages)
+            unknown = source.locate(sorted_distinct(utts), self.matching, by_name=protocol.expects_languages)
             self.unusable |= source.unusable
             if self._drop_unusable:
                 self.unusable |= dict.fromkeys(unknown, f"not in {source.name}")
@@ -248,9 +249,8 @@ class _Reader:
 
 
 def _models_of(sets: list[TrialSet]) -> pl.DataFrame:
-    return (
-        pl.concat([pl.Series("model", [], pl.String), *(one.trials.models for one in sets)]).unique().sort().to_frame()
-    )
+    models = pl.concat([pl.Series("model", [], pl.String), *(one.trials.models for one in sets)])
+    return sorted_distinct(models).to_frame()
 
 
 def _with_speakers(

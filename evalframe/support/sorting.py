@@ -3,6 +3,11 @@
 import numpy as np
 
 STRETCH = 2048
+FEW_RUNS, LONG_RUN = 64, 1 << 18
+
+
+def is_rising(values: np.ndarray) -> bool:
+    return bool((values[1:] >= values[:-1]).all())
 
 
 def sorted_with_order(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -10,8 +15,10 @@ def sorted_with_order(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     A plain sort of the keys' leading bits with the place below them takes half the time of `argsort`.
     """
-    if (keys[1:] >= keys[:-1]).all():
+    if not (falls := np.count_nonzero(keys[1:] < keys[:-1])):
         return keys, np.arange(len(keys))
+    if falls < min(FEW_RUNS, len(keys) // LONG_RUN):  # NumPy's stable sort only merges them
+        return keys.take(order := keys.argsort(kind="stable")), order
     place_bits = len(keys).bit_length()
     cut = max(int(keys.max()).bit_length() + place_bits - 64, 0)
     packed = keys.view(np.uint64) >> cut
@@ -20,10 +27,21 @@ def sorted_with_order(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     packed.sort()
     packed &= (1 << place_bits) - 1
     ordered = keys.take(order := packed.view(np.int64))
-    if cut and (ordered[1:] < ordered[:-1]).any():  # the few that differ only in the bits that were cut
+    if cut and not is_rising(ordered):  # the few that differ only in the bits that were cut
         again = ordered.argsort(kind="stable")
         return ordered.take(again), order.take(again)
     return ordered, order
+
+
+def as_ranks(values: np.ndarray) -> np.ndarray:
+    """Unsigned 32-bit integers that order and tie as these floats do. A float32's own bits serve, with no sort."""
+    bits = (values + 0).view(f"i{values.itemsize}")  # adding zero makes -0.0 positive
+    bits ^= bits >> 8 * values.itemsize - 1 | np.iinfo(bits.dtype).min
+    if values.dtype == np.float32:
+        return bits.view(np.uint32)
+    (ordered, order), ranks = sorted_with_order(bits.view(np.uint64)), np.empty(len(values), np.uint32)
+    ranks[order] = np.cumsum(run_starts(ordered), dtype=np.uint32)
+    return ranks
 
 
 def sort_in_place(values: np.ndarray) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 from evalframe.engine.lists.parsing import SPLIT_REMEDY, Parsed, Part
 from evalframe.engine.storage.scratch import (
     Held,
-    HeldLookups,
+    HeldLookup,
     Scratch,
     Slices,
     collect,
@@ -57,13 +57,12 @@ class Keying:
 
     def shares(self, dimension: str, numbers: np.ndarray) -> np.ndarray:
         """What each number adds to a key."""
-        numbers = numbers.astype(np.int64)
         if dimension == "variant":
-            return numbers
-        tile, within = numbers >> TILE_BITS << 2 * TILE_BITS, numbers & TILE - 1
-        return (
-            tile << self._test_bits | within << TILE_BITS if dimension == "model" else tile | within
-        ) * self.variants
+            return numbers.astype(np.int64)
+        tile_shift, shift = (self._test_bits, TILE_BITS) if dimension == "model" else (0, 0)
+        shares = np.left_shift(numbers >> TILE_BITS, 2 * TILE_BITS + tile_shift, dtype=np.int64)
+        shares |= (numbers & TILE - 1) << shift
+        return shares * self.variants if self.variants > 1 else shares
 
     def keys(self, pairs: Arrays) -> np.ndarray:
         keys = self.shares("model", pairs["model"]) + self.shares("test", pairs["test"])
@@ -109,9 +108,9 @@ def sort_into_runs(
     engine: Engine, scratch: Scratch, parsed: Parsed, keying: Keying, numbers: Mapping[str, np.ndarray]
 ) -> Runs:
     """`numbers` has, for each dimension, the number of each of the parsed values, or -1."""
-    dictionaries = HeldLookups.of(scratch, {name: parsed.values[name] for name in numbers}), scratch.hold(numbers)
+    lookups = {name: HeldLookup.of(scratch, parsed.values[name], with_ids=False) for name in numbers}
     columns = ["line", *parsed.selection.values, *(name for name in numbers if name not in PAIR)]
-    settings = scratch, keying, dictionaries, list(numbers), columns, parsed.selection.file.anonymous
+    settings = scratch, keying, lookups, scratch.hold(numbers), columns, parsed.selection.file.anonymous
     placed = zip(parsed.parts, parsed.lines_before, strict=False)
     share = sample_share(parsed.rows)
     parts = [partial(_run, *settings, share, *one) for one in placed]
@@ -128,26 +127,26 @@ def _as_runs(columns: Sequence[str], rows: int, found: tuple[list[Held], list[np
 def _run(
     scratch: Scratch,
     keying: Keying,
-    dictionaries: tuple[HeldLookups, Held],
-    dimensions: Sequence[str],
+    lookups: Mapping[str, HeldLookup],
+    numbers_of_values: Held,
     names: Sequence[str],
     keyed_by_line: bool,
     share: float,
     part: Part,
     lines_before: int,
 ) -> tuple[list[Held], list[np.ndarray]]:
-    columns = part.held.read([*dimensions, *(name for name in names if name not in dimensions)])
+    columns = part.held.read([*lookups, *(name for name in names if name not in lookups)])
     columns["line"] = columns["line"] + np.uint32(lines_before)
     keys = columns["line"] * np.int64(keyed_by_line)  # adding to np.zeros would fault each page twice
     known = None
-    for name in dimensions:
-        numbers, codes = _numbers(part.held, name, *dictionaries), columns.pop(name)
+    for name, lookup in lookups.items():
+        numbers = _numbers(part.held, name, columns.pop(name), lookup, numbers_of_values.view(name))
         if name not in PAIR:
-            columns[name] = numbers.take(codes)
+            columns[name] = numbers
             continue
-        keys += keying.shares(name, numbers).take(codes)
+        keys += keying.shares(name, numbers)
         if (numbers < 0).any():
-            known = (numbers >= 0).take(codes) & (True if known is None else known)
+            known = (numbers >= 0) & (True if known is None else known)
     if known is not None:
         keys, columns = keys[known], {name: column[known] for name, column in columns.items()}
     keys, order = sorted_with_order(keys)
@@ -155,15 +154,16 @@ def _run(
     return [scratch.hold(run)], [sample_of(keys, share)]
 
 
-def _numbers(held: Held, name: str, lookups: HeldLookups, numbers_of_rest: Held) -> np.ndarray:
-    """The number of each id in a block's dictionary."""
-    rest = lookups.places(name, held.ids(f"{name}.rest"))
+def _numbers(held: Held, name: str, codes: np.ndarray, lookup: HeldLookup, numbers_of_values: np.ndarray) -> np.ndarray:
+    """The number of each row's id. The file's values include the block's, so their hashes are enough to find them."""
+    rest = lookup.index.candidates(held.ids(f"{name}.rest"))
     if (rest < 0).any():
         raise OSError("Processes hash ids differently. Install the same polars on the client and on every worker.")
+    coded = numbers_of_values.take(rest).take(codes)
     if f"{name}.numbers" not in held:
-        return numbers_of_rest.view(name)[rest]
+        return coded
     numbers = np.array(held.view(f"{name}.numbers"))
-    numbers[numbers < 0] = numbers_of_rest.view(name)[rest]
+    numbers[numbers < 0] = coded
     return numbers
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from evalframe.engine.storage.scratch import Held, HeldLookups, Scratch
+from evalframe.engine.storage.scratch import Held, HeldLookup, Scratch
 from evalframe.engine.work.regrouping import condensed
 from evalframe.engine.work.shapes import Engine
 from evalframe.errors import InputError
@@ -31,9 +31,9 @@ RECURRENCE_SAMPLE = 64
 
 @dataclass(frozen=True)
 class Part:
-    """A block's `line`, its value columns, and for each dimension its codes into a dictionary.
+    """A block's `line`, its value columns, and for each dimension its codes into the dictionary `name.rest`.
 
-    Of that dictionary, `name.numbers` has the number of each id that is known already, and `name.rest` the others.
+    Where ids are known already, `name.numbers` has each row's number or -1, and only the latter rows have codes.
     """
 
     lines: int
@@ -83,14 +83,19 @@ def ids_of(values: pl.Series, dimension: str, selection: Selection) -> pl.Series
     return table["model"] if dimension == "model" else table.select(with_side(table, "test")).to_series()
 
 
-def parse(engine: Engine, scratch: Scratch, selection: Selection, known: HeldLookups | None = None) -> Parsed:
-    """Ids that are `known` exactly get their numbers at once."""
+def parse(
+    engine: Engine, scratch: Scratch, selection: Selection, known: Mapping[str, pl.Series] | None = None
+) -> Parsed:
+    """Ids that a column spells exactly as they are `known` get their numbers at once."""
+    lookups = {
+        name: HeldLookup.of(scratch, ids) for name, ids in (known or {}).items() if len(selection.dimensions[name]) == 1
+    }
     blocks = list(selection.file.blocks(scratch.park, engine.scheduler.worker_memory))
     if len(blocks) > 1 and selection.compared_columns:
         # Whether a column compares as numbers must not depend on the block.
         texts = engine.each("typing", [partial(_text_columns, selection, block) for block in blocks])
         selection = selection.with_text_columns(dict(ChainMap(*texts)))
-    parts = [partial(_parse, scratch, selection, known, block) for block in blocks]
+    parts = [partial(_parse, scratch, selection, lookups, block) for block in blocks]
     parsed = condensed(engine, "reading", parts, _merge, _without_repeats)
     check_trials(selection.file.path, parsed.lines_before[-1])
     placed = zip(parsed.parts, parsed.lines_before, strict=False)
@@ -106,7 +111,7 @@ def _text_columns(selection: Selection, block: Any) -> dict[str, str]:
         return {}
 
 
-def _parse(scratch: Scratch, selection: Selection, known: HeldLookups | None, block: Any) -> Parsed:
+def _parse(scratch: Scratch, selection: Selection, known: Mapping[str, HeldLookup], block: Any) -> Parsed:
     rows, lines = selection.file.fetch(block)
     try:
         table, left_out = selection.select(rows())
@@ -118,10 +123,10 @@ def _parse(scratch: Scratch, selection: Selection, known: HeldLookups | None, bl
     for dimension, names in selection.dimensions.items():
         cells = [pl.col(name).cast(pl.String).fill_null("") for name in names]
         joined = table.select(pl.concat_str(cells, separator=JOINER) if len(names) > 1 else cells[0]).to_series()
+        if dimension in known:
+            numbers = content[f"{dimension}.numbers"] = known[dimension].places(joined)
+            joined = joined.filter(numbers < 0) + ""  # a copy, which frees the block's text
         distinct, content[dimension] = factorize(joined.alias("id"))
-        if known:
-            numbers = content[f"{dimension}.numbers"] = known.places(dimension, ids_of(distinct, dimension, selection))
-            distinct = distinct.filter(numbers < 0) + ""
         values[dimension] = content[f"{dimension}.rest"] = distinct
     return _within_limits(Parsed(selection, [Part(lines, len(table), scratch.hold(content), left_out)], values))
 

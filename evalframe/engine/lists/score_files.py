@@ -11,7 +11,7 @@ from evalframe.engine.lists.join import Found, Keying, align, sort_into_runs
 from evalframe.engine.lists.parsing import ids_of, parse
 from evalframe.engine.lists.trials import UNUSED, VERSION, StoredSet, StoredTrials, describe_found, describe_repeats
 from evalframe.engine.storage.artifact import Artifact
-from evalframe.engine.storage.scratch import Held, HeldLookups, Scratch
+from evalframe.engine.storage.scratch import Held, Scratch
 from evalframe.engine.work.regrouping import Pieces
 from evalframe.engine.work.shapes import Engine, Facts, Recipe
 from evalframe.errors import InputError, Problems, counted
@@ -47,9 +47,7 @@ def _join(engine: Engine, trials: StoredTrials, stored: StoredSet, key: Key, fil
             known = {"model": trials.models, "test": trials.tests}
             known |= {"variant": trials.pairs.names("variant_id")} if file.trial_by else {}
             # Loose ids must all be seen together, to know that none collide.
-            parsed = parse(
-                engine, first_scratch, file, None if matching == "loose" else HeldLookups.of(first_scratch, known)
-            )
+            parsed = parse(engine, first_scratch, file, None if matching == "loose" else known)
             if not parsed.rows:
                 raise InputError(f"{file.file.path} has no rows.")
             ids, numbers = {name: ids_of(values, name, file) for name, values in parsed.values.items()}, {}

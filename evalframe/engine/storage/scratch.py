@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -19,7 +19,7 @@ from evalframe.engine.storage.artifact import CACHE_BYTES, cached_per_process
 from evalframe.engine.storage.chunks import CRC_BYTES, as_bytes
 from evalframe.engine.storage.locations import Location, folder_at
 from evalframe.formats.files import Reader
-from evalframe.formats.numbering import Lookup
+from evalframe.formats.numbering import HashIndex, Lookup
 from evalframe.stage import Arrays
 from evalframe.support.processes import this_process
 
@@ -129,26 +129,23 @@ def _downloaded(held: Spilled, name: str) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class HeldLookups:
-    """Lookups by name, which a process loads once."""
+class HeldLookup:
+    """A `Lookup` that a process loads once. Its `HashIndex` alone serves for ids that are sure to be known."""
 
     held: Held
-    seeds: Mapping[str, int]
 
     @classmethod
-    def of(cls, scratch: "Scratch", known: Mapping[str, pl.Series]) -> "HeldLookups":
-        lookups = {name: Lookup.of(ids) for name, ids in known.items()}
-        content = {
-            f"{name}.{part}": getattr(one, part)
-            for name, one in lookups.items()
-            for part in ("known", "hashes", "order")
-        }
-        return cls(scratch.hold(content), {name: one.seed for name, one in lookups.items()})
+    def of(cls, scratch: "Scratch", known: pl.Series, with_ids: bool = True) -> "HeldLookup":
+        lookup = Lookup.of(known)
+        return cls(scratch.hold(vars(lookup.index) | ({"known": lookup.known} if with_ids else {})))
 
-    def places(self, name: str, ids: pl.Series) -> np.ndarray:
-        held, key = self.held, f"{name}.known"
-        known = _loaded_ids(held, key) if isinstance(held, Spilled) else held.ids(key)
-        return Lookup(known, held.view(f"{name}.hashes"), held.view(f"{name}.order"), self.seeds[name]).places(ids)
+    @property
+    def index(self) -> HashIndex:
+        return HashIndex(*(self.held.view(one.name) for one in fields(HashIndex)))
+
+    def places(self, ids: pl.Series) -> np.ndarray:
+        known = _loaded_ids(self.held, "known") if isinstance(self.held, Spilled) else self.held.ids("known")
+        return Lookup(known, self.index).places(ids)
 
 
 @cached_per_process(LRUCache(IDS_CACHED_BYTES, lambda ids: min(ids.estimated_size(), IDS_CACHED_BYTES // 2 + 1)))

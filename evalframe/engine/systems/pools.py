@@ -19,7 +19,7 @@ from evalframe.engine.systems.frames import LazyFrames, frame_sizes, frames_bloc
 from evalframe.engine.work.shapes import Engine, Recipe
 from evalframe.errors import UnusableUtterance
 from evalframe.formats.audio import Recording, read
-from evalframe.formats.numbering import Lookup
+from evalframe.formats.numbering import Lookup, sorted_distinct
 from evalframe.formats.stamps import from_unchanged
 from evalframe.frontend.tokens import Transcripts
 from evalframe.plan.jobs import Job
@@ -82,7 +82,7 @@ class Pools:
         self.utts: list[pl.Series] = []
         self._known = Lookup.of(pl.Series("utt", [], pl.String))
         for utts in lists:
-            new = utts.filter(self._known.places(utts) < 0).unique().sort().alias("utt")
+            new = sorted_distinct(utts.filter(self._known.places(utts) < 0)).alias("utt")
             for source in self._sources.values():
                 new = new.filter(source.holds(new))
             if isinstance(extractor := job.system.extractor, Extractor) and extractor.shuffled:

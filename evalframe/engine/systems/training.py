@@ -15,7 +15,7 @@ from evalframe.engine.systems.parts import Part, score_parts
 from evalframe.engine.systems.scoring import Scorer, prepared
 from evalframe.engine.systems.tables import GroupTables, Tables
 from evalframe.engine.work.shapes import Engine
-from evalframe.formats.numbering import places
+from evalframe.formats.numbering import places, sorted_distinct
 from evalframe.plan.jobs import Group, Job
 from evalframe.scores.normalization import Norm, SNorm
 from evalframe.stage import TokenModel, Trained
@@ -55,7 +55,7 @@ class _System:
         for position, transform in enumerate(job.system.transforms):
             if transform.changes_vectors:
                 tables.add_transform(transform, *self._learning_lists(f"transforms.{position}"))
-        self._utts = {role: one["utt"].unique().sort() for role, one in job.lists.items() if "." not in role}
+        self._utts = {role: sorted_distinct(one["utt"]) for role, one in job.lists.items() if "." not in role}
         self._utts["test"] = ids["test"]
         roles = () if isinstance(self._model, TokenModel) else self._utts
         self.vectors = {role: tables.table(self._utts[role], role != "background") for role in roles}
