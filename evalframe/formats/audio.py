@@ -60,17 +60,23 @@ def probe(recording: Recording) -> Probe:
         seconds = recording.end - (recording.start or 0) if recording.end else 0.0
         return Probe(0, seconds, 0, 0, commands.stamps(recording.path, recording.folder))
     try:
-        with _decoding(recording), open(recording.path, "rb", buffering=0) as file:  # noqa: PTH123
-            status = os.fstat(file.fileno())
-            if header := _shorten_header(file):
-                rate, channels, frames = header.sample_rate, header.channel_count, header.sample_count
-            else:
-                with _open(file) as sound:
-                    rate, channels, frames = sound.samplerate, sound.channels, sound.frames
+        status = os.stat(recording.path)  # noqa: PTH116
+        with _decoding(recording):
+            rate, channels, frames = _header(recording.path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     except OSError as error:
         raise UnusableUtterance(f"{recording.path}: {error.strerror}") from error
     _, first, stop = _extent(recording, rate, channels, frames)
     return Probe(rate, (stop - first) / rate, status.st_size, status.st_mtime_ns)
+
+
+@lru_cache(maxsize=1024)  # a file may have many segments
+def _header(path: str, *stamp: int) -> tuple[int, int, int]:
+    """The rate, channels and frames."""
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        if header := _shorten_header(file):
+            return header.sample_rate, header.channel_count, header.sample_count
+        with _open(file) as sound:
+            return sound.samplerate, sound.channels, sound.frames
 
 
 def read(recording: Recording, rate: int | None = None) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Channel compensation of static cepstra (frame, coefficient). Statistics come from speech frames alone."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -7,7 +9,8 @@ from evalframe.errors import UnusableUtterance
 from evalframe.frontend.cepstra import deltas
 
 RASTA_POLE = 0.98
-RASTA_MEMORY = 1024  # frames, after which the pole's powers are far below float32's precision
+FILTERED_AT_ONCE = 32  # frames
+NEGLIGIBLE = 1e-20  # smaller powers of the pole would make denormal products, which are slow
 WARP_VALUES = 1 << 17  # the windows of a few frames: stay in the processor's cache
 
 
@@ -28,12 +31,25 @@ def rasta(cepstra: np.ndarray, speech: np.ndarray) -> np.ndarray:
     Started on zero, the filter would let a constant channel ring through its first second.
     """
     at_rest = np.concatenate([np.zeros((2, cepstra.shape[1]), cepstra.dtype), subtract_mean(cepstra, speech)])
-    filtered, lag = deltas(at_rest, 2)[:-2], 1  # the numerator is a delta that comes two frames late
-    # Each step doubles the frames that the pole has summed. For its lfilter, scipy.signal would load most of SciPy.
-    while lag < min(len(filtered), RASTA_MEMORY):
-        filtered[lag:] += RASTA_POLE**lag * filtered[:-lag]
-        lag *= 2
-    return filtered
+    return _leaky_sums(deltas(at_rest, 2)[:-2], RASTA_POLE)  # the numerator is a delta that comes two frames late
+
+
+def _leaky_sums(values: np.ndarray, pole: float) -> np.ndarray:
+    """y[t] = values[t] + pole y[t - 1], by blocks. For its lfilter, scipy.signal would load most of SciPy."""
+    blocks = np.zeros((-(-len(values) // FILTERED_AT_ONCE), FILTERED_AT_ONCE, values.shape[1]), values.dtype)
+    blocks.reshape(-1, values.shape[1])[: len(values)] = values
+    powers = _powers(pole, values.dtype)
+    if len(blocks) > 1:  # each block starts from where the one before it ends
+        blocks[1:, 0] += pole * _leaky_sums(powers[-1] @ blocks[:-1], pole**FILTERED_AT_ONCE)
+    return (powers @ blocks).reshape(-1, values.shape[1])[: len(values)]
+
+
+@lru_cache
+def _powers(pole: float, dtype: np.dtype) -> np.ndarray:
+    """What each frame of a block adds to each later one, as (later, earlier)."""
+    steps = np.arange(FILTERED_AT_ONCE)
+    powers = np.tril(pole ** np.abs(steps[:, None] - steps))
+    return np.where(powers > NEGLIGIBLE, powers, 0).astype(dtype)
 
 
 def warp(cepstra: np.ndarray, speech: np.ndarray, window: int) -> np.ndarray:

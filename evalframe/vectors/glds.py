@@ -22,7 +22,7 @@ BUFFER_VALUES = 1 << 19  # the shorter monomials of a few hundred frames: fits t
 
 @dataclass(frozen=True)
 class _Plan:
-    """`runs` lists the shorter monomials as (shared variables, first and end of the last variable)."""
+    """`runs` lists the shorter monomials as (shared variables, first and end of those that the last two come from)."""
 
     runs: list[tuple[tuple[int, ...], int, int]]
     rows: int
@@ -31,23 +31,39 @@ class _Plan:
 
 @lru_cache(maxsize=8)
 def _plan(variables: int, degree: int) -> _Plan:
-    half = variables // 2
-    row_of: dict[tuple[int, ...], int] = {}
-    runs = []
-    for shared in combinations_with_replacement(range(variables), degree - 2):
-        first = shared[-1] if shared else 0
-        # Two of any three variables lie in the same half, so cubics need no pair that straddles it.
-        end = half if degree == 3 and first < half else variables
-        runs.append((shared, first, end))
-        for last in range(first, end):
-            row_of[(*shared, last)] = len(row_of)
+    runs: list[tuple[tuple[int, ...], int, int]] = []
+    if degree == 3:  # two of any three variables lie in the same half, so cubics need no pair that straddles it
+        runs = [((), 0, variables // 2), ((), variables // 2, variables)]
+    elif degree > 3:
+        runs = [
+            (shared, shared[-1], variables) for shared in combinations_with_replacement(range(variables), degree - 3)
+        ]
+    shorter = [
+        (*shared, *sorted([first + at, first + (at + apart) % (end - first)]))
+        for shared, first, end in runs
+        for apart in range((end - first) // 2 + 1)
+        for at in range(end - first)
+    ] or [(one,) for one in range(variables)]
+    row_of = {monomial: row for row, monomial in enumerate(shorter)}
     cells = [
         row_of[monomial[:-1]] * variables + monomial[-1]
         if monomial[:-1] in row_of
         else row_of[monomial[1:]] * variables + monomial[0]
         for monomial in combinations_with_replacement(range(variables), degree)
     ]
-    return _Plan(runs, len(row_of), np.array(cells))
+    return _Plan(runs, len(shorter), np.array(cells))
+
+
+def _pair_products(rows: np.ndarray, others: np.ndarray, out: np.ndarray) -> int:
+    """Fill the start of `out` with every pair of a row and an other, and count them.
+
+    On a circle, no two rows are more than half of it apart. That makes it one call, which other threads need not wait for.
+    """
+    size, reach = len(rows), len(rows) // 2
+    circle = np.concatenate([rows, rows[:reach]])
+    turned = np.ndarray((reach + 1, *rows.shape), rows.dtype, circle, strides=(circle.strides[0], *circle.strides))
+    np.multiply(turned, others, out=out[: (reach + 1) * size].reshape(turned.shape))
+    return (reach + 1) * size
 
 
 def monomial_sums(frames: np.ndarray, degree: int, with_lower_orders: bool) -> np.ndarray:
@@ -68,10 +84,9 @@ def monomial_sums(frames: np.ndarray, degree: int, with_lower_orders: bool) -> n
         columns[int(with_lower_orders) :] = block.T
         row = 0
         for shared, first, end in plan.runs:
-            factor = columns[shared[0]] if len(shared) == 1 else columns[list(shared)].prod(axis=0)
-            np.multiply(columns[first:end], factor, out=shorter[row : row + end - first])
-            row += end - first
-        sums += shorter @ columns.T
+            own = columns[first:end]
+            row += _pair_products(own, own * columns[list(shared)].prod(axis=0) if shared else own, shorter[row:])
+        sums += (shorter if plan.runs else columns) @ columns.T
     return sums.take(plan.cells)
 
 
