@@ -134,6 +134,9 @@ class Trained(Stage):
     def check_training(self, utterances: int, classes: int) -> None:
         """Raise InputError if a list of this size cannot train the stage."""
 
+    def check_length(self, length: int) -> None:
+        """Raise InputError if it cannot learn from vectors of this length."""
+
     def gathered_bytes(self, utterances: int, dimension: int) -> int:
         """The memory that one worker needs to learn from so many vectors, if that is much. InputError if none does."""
         return 0
@@ -268,6 +271,7 @@ class Extractor(UtteranceStage):
 
 class Transform(Trained):
     slot = "transforms"
+    keeps_length: ClassVar[bool] = False
     rows_at_once: ClassVar[int] = 512  # short vectors then stay in the processor's cache from one transform to the next
 
     @property
@@ -278,6 +282,10 @@ class Transform(Trained):
     @property
     def changes_vectors(self) -> bool:
         return True
+
+    def length_after(self, length: int) -> int | None:
+        """Of the vectors that it makes of vectors of this length, if that is known before training."""
+        return length if self.keeps_length else None
 
     def from_basis(self, state: Arrays) -> Arrays:
         """Its own state, from that of its `basis`."""

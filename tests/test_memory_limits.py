@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import evalframe
+from evalframe.engine.cluster import choose_cluster
 from evalframe.engine.storage.artifact import last_per_process
 from evalframe.engine.systems import limits
-from evalframe.engine.work.scheduler import Embedded
 from evalframe.errors import InputError
 from evalframe.stage import Batch
 from evalframe.support import machine
@@ -25,7 +25,7 @@ NAP = COSINE | {"transforms": [{"kind": "nap", "rank": 2}]}
 
 @pytest.fixture
 def allow(monkeypatch):
-    return lambda size: monkeypatch.setattr("evalframe.engine.work.scheduler.machine_memory", lambda: size)
+    return lambda size: monkeypatch.setattr("evalframe.engine.cluster.choice.machine_memory", lambda: size)
 
 
 def stored_kinds(out):
@@ -131,7 +131,7 @@ def test_threads_have_no_more_memory_than_their_cgroup(tmp_path, monkeypatch, gr
     for name, content in (files | ({"own": groups} if groups else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    assert Embedded(2, 2**62).worker_memory == (expected or machine.psutil.virtual_memory().total)
+    assert choose_cluster(None, 2, 2**61).memory_for(2) == (expected or machine.psutil.virtual_memory().total)
 
 
 def test_a_background_goes_before_the_next_is_loaded():

@@ -15,6 +15,11 @@ from evalframe.experiment.studies import EXPERIMENT_FILE
 from evalframe.formats.files import replacing
 
 
+def as_seen_from(out: Path, whole: Path) -> str:
+    """Relative, if the absolute path is so near that the two can be moved together."""
+    return os.path.relpath(whole, out.resolve()) if whole.is_relative_to(out.resolve().parent) else str(whole)
+
+
 @dataclass(frozen=True)
 class Draft:
     """The lists by their names, and the experiment file's text. The manifest's paths are absolute."""
@@ -23,11 +28,9 @@ class Draft:
     experiment: str
 
     def near(self, out: Path, corpus: Path) -> "Draft":
-        """With the manifest's paths relative to `out`, if the corpus is so near that the two can be moved together."""
-        if not corpus.is_relative_to(out.resolve().parent):
-            return self
+        """With the manifest's paths `as_seen_from` the folder `out`."""
         path, prefix = pl.col("path"), f"{corpus}/"
-        nearby = f"{os.path.relpath(corpus, out.resolve())}/" + path.str.strip_prefix(prefix)
+        nearby = f"{as_seen_from(out, corpus)}/" + path.str.strip_prefix(prefix)
         paths = pl.when(path.str.starts_with(prefix)).then(nearby).otherwise(path)
         return Draft({**self.lists, "manifest": self.lists["manifest"].with_columns(path=paths)}, self.experiment)
 

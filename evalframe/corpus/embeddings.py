@@ -1,12 +1,11 @@
 """From other tools' embeddings and a trial list to an experiment that compares them."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from evalframe.api.arguments import named
-from evalframe.corpus.drafts import Draft, as_toml
+from evalframe.corpus.drafts import Draft, as_seen_from, as_toml
 from evalframe.formats.opening import open_trials
 
 FURTHER = """
@@ -25,8 +24,7 @@ def from_embeddings(sources: Sequence[Path], key: Path, enroll: Path | None, out
     open_trials(key, scores=False)
 
     def from_out(path: Path) -> str:
-        whole = path.parent.resolve() / path.name
-        return os.path.relpath(whole, out.resolve()) if whole.is_relative_to(out.resolve().parent) else str(whole)
+        return as_seen_from(out, path.parent.resolve() / path.name)
 
     systems = named(sources, globs=False)
     names = [re.sub(r"[^\w+-]+", "-", name)[-90:].strip("+-") for name in systems]

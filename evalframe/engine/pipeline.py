@@ -53,7 +53,7 @@ def score_all(engine: Engine, plan: Plan) -> tuple[Plan, Outcomes, Selection | N
         from evalframe.engine.systems import training, vectorizing
 
         if experiment.score_files:  # their faults should not wait for the training
-            join_all(engine, plan.without(plan.unusable) if plan.unusable else plan)
+            join_all(engine, plan.usable())
         plan, tables = vectorizing.extract_vectors(engine, plan)
     outcomes = join_all(engine, plan)
     selection = Selection(plan, outcomes) if experiment.sweep.points else None

@@ -57,7 +57,7 @@ def _pattern(ids: pl.Series) -> tuple[pl.Series, Callable[[np.ndarray], np.ndarr
 
 @dataclass(frozen=True)
 class HashIndex:
-    """The rising `hashes` of distinct ids, and their places. `starts` has where each value of the leading bits begins."""
+    """The rising `hashes` of distinct ids, and their places. `starts` indexes them by their leading bits."""
 
     hashes: np.ndarray
     order: np.ndarray

@@ -60,9 +60,9 @@ class Fbank(Spectral):
 
         frames = sliding_window_view(samples.astype(np.float32, copy=False), len(window))
         with np.errstate(all="ignore"):
-            energies = filter_energies(frames[:: self.samples_in(self.step_ms)], for_squares(filters), taper)
+            energies = filter_energies(frames[:: self.samples_in(self.step_ms)], filters, taper)
             np.maximum(energies, ENERGY_FLOOR, out=energies)
-            level = band_level(energies, 1 / ((len(filters) - 1) * np.square(window, dtype=np.float64).sum()))
+            level = band_level(energies, 1 / ((len(filters) // 2 - 1) * np.square(window, dtype=np.float64).sum()))
         self.check_level(level)
         np.log(energies, out=energies)
         if self.subtract_mean:
@@ -72,13 +72,13 @@ class Fbank(Spectral):
 
 @lru_cache(maxsize=16)
 def _window_and_filters(settings: Fbank) -> tuple[np.ndarray, np.ndarray]:
-    """The window, which also scales the samples, and triangles (FFT bin, filter) whose sides are straight in mels."""
+    """The window, which also scales the samples, and triangles `for_squares` whose sides are straight in mels."""
     length = settings.samples_in(settings.window_ms)
     bins = _mels(np.fft.rfftfreq(1 << (length - 1).bit_length(), 1 / settings.rate))
     low, high = _mels(np.array(settings.analysed_band))
     corners, spacing = np.linspace(low, high, settings.filters + 2, retstep=True)
     triangles = (1 - np.abs(bins[:, None] - corners[1:-1]) / spacing).clip(min=0)
-    return (FULL_SCALE * WINDOWS[settings.window](length)).astype(np.float32), triangles
+    return (FULL_SCALE * WINDOWS[settings.window](length)).astype(np.float32), for_squares(triangles)
 
 
 def _mels(hertz: np.ndarray) -> np.ndarray:

@@ -32,6 +32,13 @@ def rounded_up(thresholds: np.ndarray, dtype: np.dtype) -> np.ndarray:
         return np.where(rounded < thresholds, np.nextafter(rounded, np.inf), rounded)
 
 
+def group_keys(group: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Integers that sort by group and then by score. Only those of float32 scores compare with another call's."""
+    keys = np.left_shift(group, GROUP_BITS, dtype=np.int64)
+    keys |= as_ranks(scores)
+    return keys
+
+
 @dataclass(frozen=True)
 class Ranked:
     """One class's scores in rising order. `cumulative` is the weight before each, and at the end; None counts them."""
@@ -108,8 +115,8 @@ class Roc:
         lowest[~both] = np.inf
         # Most non-targets lie below every target of their group, and count at no corner.
         relevant = np.flatnonzero(scores >= lowest.take(group))
-        keys, is_target = (np.cumsum(both) - 1 << GROUP_BITS).take(group.take(relevant)), is_target.take(relevant)
-        keys |= as_ranks(scores.take(relevant))
+        keys = group_keys((np.cumsum(both) - 1).take(group.take(relevant)), scores.take(relevant))
+        is_target = is_target.take(relevant)
         targets, others = Ranked.of(keys.compress(is_target)), Ranked.of(keys.compress(~is_target))
         whole = cls.of(targets, others)
         ends = others.score.searchsorted(np.arange(1, np.count_nonzero(both) + 1) << GROUP_BITS)

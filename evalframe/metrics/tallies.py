@@ -43,14 +43,6 @@ def _with_tally(roc: Roc, tally: np.ndarray) -> Roc:
     return replace(roc, reached=reached, above=reached - tied)
 
 
-def group_keys(group: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Integers that sort by group and then as the float32 scores do."""
-    bits = (scores + np.float32(0)).view(np.int32)  # adding zero makes -0 equal to 0
-    keys = group.astype(np.int64) << GROUP_BITS
-    keys += (bits ^ (bits >> 31 | np.int32(-(1 << 31)))).view(np.uint32)
-    return keys
-
-
 def group_corners(target_keys: np.ndarray, groups: int) -> np.ndarray:
     """The distinct keys, and one past each group that no score has, at which to count the later groups."""
     keys = np.sort(np.r_[target_keys, (np.arange(1, groups + 1) << GROUP_BITS) - 1])

@@ -6,6 +6,7 @@ from evalframe.errors import InputError, some_of
 from evalframe.models import bilinear
 from evalframe.models.averaging import Averaging
 from evalframe.models.background import Background
+from evalframe.models.resolution import require_resolved
 from evalframe.stage import Arrays, Targets, register
 from evalframe.vectors.projections import with_norm
 
@@ -13,8 +14,10 @@ from evalframe.vectors.projections import with_norm
 @register
 class Cosine(Averaging):
     kind = "cosine"
+    version = 2
 
     def enroll(self, targets: Targets, background: Background) -> Arrays:
+        # Single utterances are their own means, and need no float64 copy.
         means = targets.vectors if len(targets.vectors) == len(targets.counts) else targets.means()
         if (zero := ~means.any(axis=1)).any():
             raise InputError(
@@ -27,9 +30,14 @@ class Cosine(Averaging):
         return with_norm(tests, 1)
 
     def score(self, models: Arrays, tests: np.ndarray, background: Background) -> np.ndarray:
-        return models["weights"] @ tests.T  # adding the zero bias would cost a pass over the tile
+        return _resolved(models["weights"] @ tests.T)  # adding the zero bias would cost a pass over the tile
 
     def score_pairs(
         self, models: Arrays, tests: np.ndarray, background: Background, model_rows: np.ndarray, test_rows: np.ndarray
     ) -> np.ndarray:
-        return bilinear.score_pairs(models, tests, model_rows, test_rows)
+        return _resolved(bilinear.score_pairs(models, tests, model_rows, test_rows))
+
+
+def _resolved(scores: np.ndarray) -> np.ndarray:
+    require_resolved(scores, np.zeros(1), 'The vectors all point one way: add the transform "center".')
+    return scores

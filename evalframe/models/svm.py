@@ -25,7 +25,7 @@ class OneClass(Svm):
     """Trained on the target's vectors alone."""
 
     kind = "one-class"
-    version = 2
+    version = 3
     libsvm_type = "one_class"
     nu: float = Field(0.5, gt=0, lt=1)
 
@@ -82,6 +82,7 @@ class NuSvc(TwoClassSvm):
     """`nu` is a share of all training vectors. By default it is a little under half the largest that a model allows."""
 
     kind = "nu-svc"
+    version = 2
     libsvm_type = "nu_svc"
     nu: float | None = Field(None, gt=0, lt=1)
 
@@ -115,7 +116,7 @@ class NuSvc(TwoClassSvm):
 
 
 class Regression(ClassCosts):
-    version = 2
+    version = 3
     target_label: float = 1
     background_label: float = -1
 

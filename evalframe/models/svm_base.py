@@ -11,6 +11,7 @@ from evalframe.models import bilinear
 from evalframe.models.background import Background, squared_norms
 from evalframe.models.codebook import codebook
 from evalframe.models.probability import to_probability
+from evalframe.models.resolution import require_resolved
 from evalframe.models.working_set import MAX_TARGETS, Problem
 from evalframe.stage import Arrays, Model, Targets
 
@@ -78,9 +79,9 @@ class Svm(Model):
         return self.gamma or 1 / dimension
 
     def apply_kernel(
-        self, products: np.ndarray, row_norms: np.ndarray, column_norms: np.ndarray, dimension: int
+        self, products: np.ndarray, row_norms: np.ndarray, column_norms: np.ndarray, dimension: int, quick: bool = False
     ) -> np.ndarray:
-        """Kernel values from inner products and the vectors' squared norms."""
+        """Kernel values from inner products and squared norms. If `quick`, float32 is enough, as in LIBSVM's solver."""
         if self.kernel == "linear":
             return products
         gamma = self.gamma_for(dimension)
@@ -88,7 +89,7 @@ class Svm(Model):
         if self.kernel == "rbf":
             values -= gamma / 2 * row_norms[:, None]
             values -= gamma / 2 * column_norms
-            values *= 2
+            values = np.multiply(values, 2, dtype=np.float32 if quick else None)  # its exp is five times as fast
             return np.exp(values, out=values)
         values += self.coef0
         return np.tanh(values, out=values) if self.kernel == "sigmoid" else values**self.degree
@@ -142,7 +143,14 @@ class Svm(Model):
                 terms = models["support_count"], models["coefficients"], models["support"]
                 scores += self._expand(*terms, background.vectors, tests)
             scores += models["bias"][:, None]
+        require_resolved(scores, models["bias"][:, None], self._remedy_for_ties)
         return to_probability(scores, models["sigmoid"][:, None]) if "sigmoid" in models else scores
+
+    @property
+    def _remedy_for_ties(self) -> str:
+        if self.kernel == "linear":
+            return 'Raise C, or scale the vectors up with the transform "minmax".'
+        return 'The kernel hardly varies: change gamma, or scale the vectors with the transform "minmax".'
 
     def _expand(
         self, counts: np.ndarray, coefficients: np.ndarray, rows: np.ndarray, table: np.ndarray, tests: np.ndarray
@@ -163,6 +171,7 @@ class Svm(Model):
         self, models: Arrays, tests: np.ndarray, background: Background, model_rows: np.ndarray, test_rows: np.ndarray
     ) -> np.ndarray:
         scores = bilinear.score_pairs(models, tests, model_rows, test_rows)
+        require_resolved(scores, models["bias"][model_rows], self._remedy_for_ties)
         return to_probability(scores, models["sigmoid"][model_rows]) if "sigmoid" in models else scores
 
     def support_vectors(self, models: Arrays, row: int, background: Background) -> tuple[np.ndarray, np.ndarray]:

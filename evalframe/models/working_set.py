@@ -180,7 +180,7 @@ def _score_background(svm: "TwoClassSvm", problems: Sequence[Problem], backgroun
             problem.values += problem.own_coefficients[some] @ kernel
         for some in _slices(len(problem.support)):
             rows = problem.support[some]
-            kernel = svm.apply_kernel(background.products_of(rows), norms[rows], norms, dimension)
+            kernel = svm.apply_kernel(background.products_of(rows), norms[rows], norms, dimension, quick=True)
             problem.values += problem.coefficients[some].astype(kernel.dtype) @ kernel
 
 

@@ -208,6 +208,9 @@ class Plan:
             return trial_set.of_languages and system.model.gives_likelihoods and not system.norm
         return trial_set.of_languages and trial_set.scored[name].likelihoods
 
+    def usable(self) -> Self:
+        return self.without(self.unusable) if self.unusable else self
+
     def without(self, unusable: Mapping[str, str]) -> Self:
         utts = pl.Series(list(unusable), dtype=pl.String)
         groups = [group.without(utts) for group in self.groups]

@@ -57,7 +57,7 @@ def with_trained_systems(plan: Plan, read_lists: ListReader, problems: Problems,
     if planned.unusable and not experiment.drop_unusable:
         problems.add(*unusable_error(planned.unusable).problems)
     with problems.caught():
-        usable = planned.without(planned.unusable) if planned.unusable and experiment.drop_unusable else planned
+        usable = planned.usable() if experiment.drop_unusable else planned
         check_sizes(drawn := usable.with_subsets())
     problems.raise_if_any()
     return replace(planned.alive(), warnings=list(dict.fromkeys([*plan.warnings, *find_warnings(drawn.alive())])))

@@ -30,7 +30,7 @@ def _bounded(table: Table, chapter: Chapter) -> Table:
 
 
 @cache
-def template() -> Template:
+def _template() -> Template:
     page, css = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.html", "page.css"))
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"cell": as_cell, "printable": printable, "base64": _base64, "png_size": _png_size}
@@ -42,4 +42,4 @@ def template() -> Template:
 def page_html(title: str, summary: str, warnings: Sequence[str], chapters: Sequence[Chapter]) -> str:
     if (more := len(warnings) - MOST_WARNINGS) > 0:
         warnings = [*warnings[:MOST_WARNINGS], f"{more:,} more are in results.json."]
-    return template().render(title=title, summary=summary, warnings=warnings, chapters=chapters) + "\n"
+    return _template().render(title=title, summary=summary, warnings=warnings, chapters=chapters) + "\n"

@@ -57,7 +57,7 @@ def _plan(variables: int, degree: int) -> _Plan:
 def _pair_products(rows: np.ndarray, others: np.ndarray, out: np.ndarray) -> int:
     """Fill the start of `out` with every pair of a row and an other, and count them.
 
-    On a circle, no two rows are more than half of it apart. That makes it one call, which other threads need not wait for.
+    On a circle, no two rows are more than half of it apart. So one call will do, and threads seldom wait.
     """
     size, reach = len(rows), len(rows) // 2
     circle = np.concatenate([rows, rows[:reach]])

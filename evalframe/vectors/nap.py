@@ -77,6 +77,7 @@ class Nap(WithinClasses, Transform):
     """Of rank 0 it changes nothing."""
 
     kind = "nap"
+    keeps_length = True
 
     @property
     def learns(self) -> bool:

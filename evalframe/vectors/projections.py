@@ -21,6 +21,7 @@ class Center(Transform, Adaptable, Importable):
     """Subtract the mean. With `adapt`, the vectors of the trials lose that list's mean instead."""
 
     kind = "center"
+    keeps_length = True
 
     @property
     def adapter(self) -> Trained:
@@ -67,6 +68,7 @@ class Whiten(Projection):
     """Give the training vectors mean 0 and covariance I."""
 
     kind = "whiten"
+    keeps_length = True  # but for null directions
 
     def update(self, state: Arrays, statistics: Arrays) -> tuple[Arrays, bool]:
         return _centring(scatter.whitened_total(statistics, self.shrinkage).matrix, statistics), True
@@ -77,6 +79,7 @@ class Wccn(Projection):
     """Within-class covariance normalization: make the pooled within-class covariance I."""
 
     kind = "wccn"
+    keeps_length = True  # but for null directions
     needs_classes = True
 
     def update(self, state: Arrays, statistics: Arrays) -> tuple[Arrays, bool]:
@@ -93,6 +96,9 @@ class Lda(Projection, scatter.LearnsSpeakers, Importable):
 
     def imported(self, path: Path) -> Arrays:
         return {"matrix": kaldi_models.read_matrix(path)}
+
+    def length_after(self, length: int) -> int | None:
+        return self.dimension
 
     def check_training(self, utterances: int, classes: int) -> None:
         super().check_training(utterances, classes)
@@ -125,6 +131,7 @@ class Length(Transform):
     """Scale to the norm sqrt(dimension), as Kaldi does, so that components have a variance near 1."""
 
     kind = "length"
+    keeps_length = True
 
     def apply(self, state: Arrays, vectors: np.ndarray) -> np.ndarray:
         return with_norm(vectors, np.sqrt(vectors.shape[1]))

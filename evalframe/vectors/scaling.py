@@ -13,6 +13,7 @@ class Rank(Transform):
     """Each component becomes the share of training values below it, equal ones counting half."""
 
     kind = "rank"
+    keeps_length = True
     rows_at_once = 4096
 
     def gathered_bytes(self, utterances: int, dimension: int) -> int:
@@ -46,6 +47,7 @@ class MinMax(Transform):
     """Map each component's training range to [low, high]. A constant one becomes 0, as in svm-scale."""
 
     kind = "minmax"
+    keeps_length = True
     low: float = -1.0
     high: float = 1.0
 

@@ -34,14 +34,16 @@ class LearnsScatter(Trained):
         if utterances < 2:
             raise InputError(f"'{self.kind}' cannot estimate a covariance from one utterance. Name a larger list.")
 
-    def accumulate(self, state: Arrays, batch: Batch) -> Arrays:
-        vectors = np.asarray(batch.items)
-        if vectors.shape[1] > MAX_DIMENSION:
+    def check_length(self, length: int) -> None:
+        if length > MAX_DIMENSION:
             raise InputError(
                 f"'{self.kind}' needs a full covariance, so it takes at most {MAX_DIMENSION:,} dimensions, and these "
-                f"vectors have {vectors.shape[1]:,}. Use shorter vectors such as i-vectors, or the transform 'nap' "
+                f"vectors have {length:,}. Use shorter vectors such as i-vectors, or the transform 'nap' "
                 "with the model 'cosine' or 'svc'."
             )
+
+    def accumulate(self, state: Arrays, batch: Batch) -> Arrays:
+        self.check_length((vectors := np.asarray(batch.items)).shape[1])
         classes = np.zeros(len(vectors), int) if batch.classes is None else batch.classes
         return class_statistics(vectors, classes, self.weighs_classes_equally)
 

@@ -123,8 +123,8 @@ class Cluster(Pool):
     driver: Driver | None = None
 
     def memory_for(self, processes: int) -> int:
-        """The bytes that so many workers may use together."""
-        return self.memory * processes if self.memory else machine_memory()
+        """The bytes that so many workers may use together, as far as the machine has them."""
+        return min(self.memory * processes, machine_memory()) if self.memory else machine_memory()
 
     def completed(self, table: Table) -> Table:
         """A table such as [gpu], with the top level's request wherever it makes none of its own."""

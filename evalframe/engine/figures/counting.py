@@ -19,8 +19,8 @@ from evalframe.engine.work.shapes import Engine
 from evalframe.formats.declarations import NONTARGET
 from evalframe.metrics.curves import plot_thresholds
 from evalframe.metrics.figures import Findings, Sums, log_loss
-from evalframe.metrics.roc import Ranked
-from evalframe.metrics.tallies import add_tally, group_corners, group_keys, tallied_groups, tallied_summary
+from evalframe.metrics.roc import Ranked, group_keys
+from evalframe.metrics.tallies import add_tally, group_corners, tallied_groups, tallied_summary
 from evalframe.metrics.views import Scores, View
 from evalframe.plan.conditions import Breakdown
 from evalframe.plan.full import SIDES

@@ -18,7 +18,6 @@ from evalframe.plan.jobs import Job, Plan
 from evalframe.plan.roles import is_grouped, learnt_from, training_lists
 from evalframe.plan.sources import VectorSource
 from evalframe.stage import Extractor, Trained
-from evalframe.vectors import sizes
 
 MAX_UTTERANCES = 20_000_000  # of any list: the client holds its ids
 SMALL_LIST_BYTES = 64 << 20  # no class of such a list is worth counting
@@ -30,14 +29,13 @@ def check_limits(engine: Engine, plan: Plan) -> None:
         with alone(plan, job.name), engine.working_for(job.name):
             _check_lists(job)
             _check_extractor(engine, job)
-    usable = plan.without(plan.unusable) if plan.unusable else plan
-    for whole in _jobs(usable.with_subsets()):
+    for whole in _jobs(plan.usable().with_subsets()):
         if length := _foreseen_length(whole):
             with alone(plan, whole.name):
                 for job in whole.parts:
                     with engine.working_for(job.name, part=job.part):
                         for stage, _, own_length in _learners(job, length):
-                            sizes.check_length(stage, own_length)
+                            stage.check_length(own_length)
                         _check_memory(engine, job, length)
 
 
@@ -67,11 +65,14 @@ def _check_extractor(engine: Engine, job: Job) -> None:
 
 
 def _foreseen_length(job: Job) -> int | None:
+    """None where there is only a guess or a bound, since no job may be refused on that."""
     if isinstance(job.source, VectorSource):
         return job.source.dimension
-    if isinstance(extractor := job.system.extractor, Extractor) and (features := job.system.features):
-        return sizes.extracted_length(extractor, features.dimension)
-    return None
+    extractor, features = job.system.extractor, job.system.features
+    if not (features and isinstance(extractor, Extractor)) or extractor.reads_tokens:
+        return None
+    is_guess = type(extractor).footprint is Extractor.footprint
+    return None if is_guess else extractor.footprint(features.dimension).length
 
 
 def _lengths(job: Job, length: int | None) -> dict[str, int]:
@@ -79,7 +80,7 @@ def _lengths(job: Job, length: int | None) -> dict[str, int]:
     lengths = {}
     for position, transform in enumerate(job.system.transforms):
         if length:
-            lengths[f"transforms.{position}"], length = length, sizes.transformed_length(transform, length)
+            lengths[f"transforms.{position}"], length = length, transform.length_after(length)
     return lengths | ({"model": length} if length else {})
 
 

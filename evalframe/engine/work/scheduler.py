@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from evalframe.support.machine import machine_memory
 from evalframe.support.threads import limit_threads
 
 
@@ -69,10 +68,10 @@ class Direct(Scheduler):
 
 
 class Embedded(Scheduler):
-    """Its threads share their `memory`, as far as the machine has it."""
+    """Its threads share their `memory`."""
 
     def __init__(self, threads: int, memory: int) -> None:
-        self.worker_memory, self.slots = min(memory, machine_memory()), threads
+        self.worker_memory, self.slots = memory, threads
         self.pool = ThreadPoolExecutor(threads, "evalframe")
 
     def run(self, tasks: Sequence[Task], advance: Callable[[], None], wanted: Sequence[Task] = ()) -> list[Any]:
