@@ -140,13 +140,13 @@ def _run(
     keys = columns["line"] * np.int64(keyed_by_line)  # adding to np.zeros would fault each page twice
     known = None
     for name, lookup in lookups.items():
-        numbers = _numbers(part.held, name, columns.pop(name), lookup, numbers_of_values.view(name))
+        numbers, rows = _numbers(part.held, name, columns.pop(name), lookup, numbers_of_values.view(name))
         if name not in PAIR:
-            columns[name] = numbers
+            columns[name] = numbers[rows]
             continue
-        keys += keying.shares(name, numbers)
+        keys += keying.shares(name, numbers)[rows]
         if (numbers < 0).any():
-            known = (numbers >= 0) & (True if known is None else known)
+            known = (numbers >= 0)[rows] & (True if known is None else known)
     if known is not None:
         keys, columns = keys[known], {name: column[known] for name, column in columns.items()}
     keys, order = sorted_with_order(keys)
@@ -154,17 +154,18 @@ def _run(
     return [scratch.hold(run)], [sample_of(keys, share)]
 
 
-def _numbers(held: Held, name: str, codes: np.ndarray, lookup: HeldLookup, numbers_of_values: np.ndarray) -> np.ndarray:
-    """The number of each row's id. The file's values include the block's, so their hashes are enough to find them."""
-    rest = lookup.index.candidates(held.ids(f"{name}.rest"))
+def _numbers(
+    held: Held, name: str, codes: np.ndarray, lookup: HeldLookup, numbers_of_values: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | slice]:
+    """Numbers of ids, and the index that gives each row's."""
+    rest = lookup.index.candidates(held.ids(f"{name}.rest"))  # the file's values include them, so hashes are enough
     if (rest < 0).any():
         raise OSError("Processes hash ids differently. Install the same polars on the client and on every worker.")
-    coded = numbers_of_values.take(rest).take(codes)
     if f"{name}.numbers" not in held:
-        return coded
+        return numbers_of_values.take(rest), codes.astype(np.intp)
     numbers = np.array(held.view(f"{name}.numbers"))
-    numbers[numbers < 0] = coded
-    return numbers
+    numbers[numbers < 0] = numbers_of_values.take(rest).take(codes)
+    return numbers, slice(None)
 
 
 def distinct_keys(engine: Engine, scratch: Scratch, files: Sequence[Runs]) -> list[tuple[Held, int]]:
