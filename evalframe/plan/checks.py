@@ -12,7 +12,7 @@ from evalframe.plan.full import FullSet
 from evalframe.plan.jobs import Job, Plan, describe_unusable
 from evalframe.plan.roles import is_grouped, learnt_from, training_lists
 from evalframe.scores.normalization import SNorm
-from evalframe.stage import CLASS, Trained
+from evalframe.stage import CLASS, Model, Trained
 
 DROP_REMEDY = "Correct the input, or set drop_unusable = true to leave such trials out."
 
@@ -96,7 +96,7 @@ def _check_list(job: Job, role: str) -> None:
             )
         if isinstance(norm, SNorm) and job.system.model.reads_frames and members < len(table):
             raise InputError("a cohort of means has no frames to score. Use one member per utterance.")
-    if role in ("enroll", "t_cohort"):
+    if role in ("enroll", "t_cohort") and type(job.system.model).check_enrolment is not Model.check_enrolment:
         sizes = table.group_by("model").len().sort("model")
         if role == "t_cohort" and isinstance(norm, SNorm):
             sizes = sizes.with_columns(len=1)

@@ -121,7 +121,7 @@ def _check_once(held: Spilled, name: str) -> None:
         held.checked_bytes(name, start, min(start + step, size))
 
 
-@cached_per_process(LRUCache(CACHE_BYTES // 2, lambda array: min(array.nbytes + 1024, CACHE_BYTES // 8)))
+@cached_per_process(LRUCache(CACHE_BYTES // 2, lambda array: min(array.nbytes + 1024, CACHE_BYTES // 12)))
 def _downloaded(held: Spilled, name: str) -> np.ndarray:
     array = held.read([name])[name]
     array.flags.writeable = False

@@ -114,5 +114,5 @@ def _needs(job: Job, length: int) -> Iterator[Need]:
 def _largest_class(doing: str, classes: pl.Series, length: int) -> Iterator[Need]:
     """A task takes a speaker, a language or a model whole, and makes a copy of it."""
     if 4 * length * len(classes) > SMALL_LIST_BYTES:
-        name, rows = classes.value_counts(name="#").sort("#", classes.name).row(-1)
+        name, rows = classes.value_counts(name="#").top_k(1, by=["#", classes.name]).row(0)
         yield Need.of_list(f"{doing} {name}", rows, length, partial(mul, 8 * length))
