@@ -6,6 +6,7 @@ from sklearn.svm import SVC
 
 import evalframe
 from evalframe import InputError
+from evalframe.models.cosine import Cosine
 from tests.protocols import VectorProtocol
 
 
@@ -53,3 +54,10 @@ def test_any_scores_that_rounding_would_tie_are_refused_and_the_remedy_helps(
         protocol.run({"s": system})
     mended = protocol.run({"s": system | {"transforms": ["center" if offset else "minmax"]}})
     assert mended.results["systems"][0]["eer_per_model"] < 0.2
+
+
+def test_vectors_against_themselves_are_not_taken_for_ties():
+    vectors = Cosine().prepare(np.random.default_rng(0).normal(size=(512, 20)), None)
+    for count in range(1, 513):
+        scores = Cosine().score({"weights": vectors[:count]}, vectors[:count], None)
+        np.testing.assert_allclose(scores.diagonal(), 1, atol=1e-6)

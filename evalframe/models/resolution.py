@@ -4,7 +4,7 @@ import numpy as np
 
 from evalframe.errors import InputError
 
-SAMPLED = 256
+SAMPLED = np.random.default_rng(0).random(256)  # even steps could follow a diagonal of vectors against themselves
 FEWEST_SCORES = 32  # among fewer, half may be alike by chance
 FEWEST_STEPS = 32  # of float32, across the middle half of the scores
 
@@ -13,9 +13,8 @@ def require_resolved(scores: np.ndarray, bias: np.ndarray, remedy: str) -> None:
     """`bias` is each score's share that its model adds to all, which tells no test from another."""
     if scores.size < FEWEST_SCORES:
         return
-    step = scores.size // SAMPLED | 1  # odd, so as to cross a tile's columns
-    sample = scores.flat[::step]
-    terms, quarter = np.sort(sample - np.broadcast_to(bias, scores.shape).flat[::step]), len(sample) // 4
+    sample = scores.flat[places := (SAMPLED * scores.size).astype(np.intp)]
+    terms, quarter = np.sort(sample - np.broadcast_to(bias, scores.shape).flat[places]), len(sample) // 4
     spread, size = terms[-1 - quarter] - terms[quarter], np.sort(np.abs(sample))[2 * quarter]
     if spread < FEWEST_STEPS * np.finfo(np.float32).eps * size:
         raise InputError(
