@@ -394,6 +394,9 @@ class Model(Stage):
         """The score of each (model row, test row)."""
         raise NotImplementedError
 
+    def check_scores(self, models: Arrays, tests: Any, background: "Background") -> None:
+        """Raise InputError if the scores of these, a system's first models and tests, show it to be unsound."""
+
 
 class TokenModel(Model, UtteranceStage):
     """A model of token strings, with no vectors: its batches, its targets' `vectors` and its tests are frames."""

@@ -6,8 +6,7 @@ from sklearn.svm import SVC
 
 import evalframe
 from evalframe import InputError
-from evalframe.models.cosine import Cosine
-from tests.protocols import VectorProtocol
+from tests.protocols import VectorProtocol, write_table
 
 
 def of_single_utterances(folder, **shape):
@@ -23,7 +22,7 @@ def test_an_rbf_svm_has_the_error_rate_of_float64_scores_or_is_refused(tmp_path,
         {"s": {"model": {"kind": "svc", "kernel": "rbf", "gamma": gamma}}},
     )
     if gamma > 0.15:  # at 0.3, float32 would turn an EER of 5% into 40%
-        with pytest.raises(InputError, match=r"System s: Half of a model's scores lie within .* change gamma"):
+        with pytest.raises(InputError, match=r"System s: Half of the scores lie within .* Change gamma"):
             protocol.run(system)
         return
     background, scores, labels = [utt for utt, _ in protocol.background], [], []
@@ -41,7 +40,7 @@ def test_an_rbf_svm_has_the_error_rate_of_float64_scores_or_is_refused(tmp_path,
     [
         ({"model": "svc"}, 1e-4, 0, "Raise C"),
         ({"model": "svc", "norm": "t"}, 1e-4, 0, "Raise C|cohort scores"),
-        ({"model": {"kind": "one-class", "kernel": "rbf"}}, 20, 0, "change gamma"),
+        ({"model": {"kind": "one-class", "kernel": "rbf"}}, 20, 0, "Change gamma"),
         ({"model": "cosine"}, 1, 500, 'add the transform "center"'),
     ],
 )
@@ -56,8 +55,12 @@ def test_any_scores_that_rounding_would_tie_are_refused_and_the_remedy_helps(
     assert mended.results["systems"][0]["eer_per_model"] < 0.2
 
 
-def test_vectors_against_themselves_are_not_taken_for_ties():
-    vectors = Cosine().prepare(np.random.default_rng(0).normal(size=(512, 20)), None)
-    for count in range(1, 513):
-        scores = Cosine().score({"weights": vectors[:count]}, vectors[:count], None)
-        np.testing.assert_allclose(scores.diagonal(), 1, atol=1e-6)
+def test_a_full_matrix_is_refused_too(tmp_path):
+    protocol = of_single_utterances(tmp_path)
+    protocol.vectors = {utt: one + np.float32(500) for utt, one in protocol.vectors.items()}
+    experiment = protocol.experiment({"s": {"model": "cosine"}})
+    write_table(tmp_path / "enroll.tsv", "model utt speaker", [(model, utt, model) for model, utt in protocol.enroll])
+    write_table(tmp_path / "tests.tsv", "utt speaker", {(test, test[:5]) for _, test, *_ in protocol.trials})
+    experiment["protocol"] |= {"trials": "all", "tests": str(tmp_path / "tests.tsv")}
+    with pytest.raises(InputError, match='add the transform "center"'):
+        evalframe.run(experiment, out=tmp_path / "out", progress=False)

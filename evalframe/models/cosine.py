@@ -30,14 +30,13 @@ class Cosine(Averaging):
         return with_norm(tests, 1)
 
     def score(self, models: Arrays, tests: np.ndarray, background: Background) -> np.ndarray:
-        return _resolved(models["weights"] @ tests.T)  # adding the zero bias would cost a pass over the tile
+        return models["weights"] @ tests.T  # adding the zero bias would cost a pass over the tile
 
     def score_pairs(
         self, models: Arrays, tests: np.ndarray, background: Background, model_rows: np.ndarray, test_rows: np.ndarray
     ) -> np.ndarray:
-        return _resolved(bilinear.score_pairs(models, tests, model_rows, test_rows))
+        return bilinear.score_pairs(models, tests, model_rows, test_rows)
 
-
-def _resolved(scores: np.ndarray) -> np.ndarray:
-    require_resolved(scores, np.zeros(1), 'The vectors all point one way: add the transform "center".')
-    return scores
+    def check_scores(self, models: Arrays, tests: np.ndarray, background: Background) -> None:
+        remedy = 'The vectors all point one way: add the transform "center".'
+        require_resolved(self.score(models, tests, background), models["bias"], remedy)

@@ -143,14 +143,12 @@ class Svm(Model):
                 terms = models["support_count"], models["coefficients"], models["support"]
                 scores += self._expand(*terms, background.vectors, tests)
             scores += models["bias"][:, None]
-        require_resolved(scores, models["bias"][:, None], self._remedy_for_ties)
         return to_probability(scores, models["sigmoid"][:, None]) if "sigmoid" in models else scores
 
-    @property
-    def _remedy_for_ties(self) -> str:
-        if self.kernel == "linear":
-            return 'Raise C, or scale the vectors up with the transform "minmax".'
-        return 'The kernel hardly varies: change gamma, or scale the vectors with the transform "minmax".'
+    def check_scores(self, models: Arrays, tests: np.ndarray, background: Background) -> None:
+        decisions = self.score({name: one for name, one in models.items() if name != "sigmoid"}, tests, background)
+        change = "Raise C or target_weight" if self.kernel == "linear" else "Change gamma"
+        require_resolved(decisions, models["bias"], f'{change}, or scale the vectors with the transform "minmax".')
 
     def _expand(
         self, counts: np.ndarray, coefficients: np.ndarray, rows: np.ndarray, table: np.ndarray, tests: np.ndarray
@@ -171,7 +169,6 @@ class Svm(Model):
         self, models: Arrays, tests: np.ndarray, background: Background, model_rows: np.ndarray, test_rows: np.ndarray
     ) -> np.ndarray:
         scores = bilinear.score_pairs(models, tests, model_rows, test_rows)
-        require_resolved(scores, models["bias"][model_rows], self._remedy_for_ties)
         return to_probability(scores, models["sigmoid"][model_rows]) if "sigmoid" in models else scores
 
     def support_vectors(self, models: Arrays, row: int, background: Background) -> tuple[np.ndarray, np.ndarray]:

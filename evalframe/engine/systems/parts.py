@@ -53,7 +53,14 @@ def score_parts(engine: Engine, parts: Sequence[Part], norm: Norm | None, trials
     return score_column(engine, "normalized", [scores, norm, parts], trials, make)
 
 
+def _check_once(parts: Sequence[Part], block: int) -> None:
+    """With the first block, so that stored scores are known to have passed."""
+    for part in parts if block == 0 else ():
+        part.scorer.check()
+
+
 def _raw(parts: Sequence[Part], gather: bool, pairs: Artifact, block: int) -> np.ndarray:
+    _check_once(parts, block)
     listed = pairs.arrays([block])
     scores = np.full(len(listed["model"]), np.nan, np.float32)  # a trial of no part must not pass for scored
     for part in parts:
@@ -72,6 +79,7 @@ def _normalized(parts: Sequence[Part], norm: Norm, raw: Artifact, pairs: Artifac
 
 
 def _panel(parts: Sequence[Part], norm: Norm | None, panels: Panels, block: int) -> np.ndarray:
+    _check_once(parts, block)
     scores, (models, tests) = panels.blank(block, np.float32, 0), panels.spans(block)
     for part in parts:
         numbers = part.numbers["model"][models] if part.numbers else np.arange(models.start, models.stop)

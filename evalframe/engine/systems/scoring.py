@@ -16,6 +16,7 @@ from evalframe.models.background import Background
 from evalframe.stage import Arrays, Model
 
 PANEL_BYTES = 64 << 20
+CHECKED = 64  # models, and tests
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,10 @@ class Scorer:
             arrays, offset = self.tests.span(test_start, test_start + size)
             tests = arrays["vectors"][offset : offset + size]
         return models, tests, self.background.open(self.model)
+
+    def check(self) -> None:
+        if type(self.model).check_scores is not Model.check_scores:
+            self.model.check_scores(*self._panels(0, 0, CHECKED))
 
     def tile(self, model_start: int, test_start: int) -> np.ndarray:
         shape = min(self.models.rows - model_start, TILE), min(self.test_count - test_start, TILE)
