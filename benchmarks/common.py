@@ -70,7 +70,7 @@ def watching_memory(command):
                 for one in [process, *process.children(recursive=True)]:
                     status = Path(f"/proc/{one.pid}/status").read_text()
                     peaks[one.pid] = 1024 * int(status.split("VmHWM:")[1].split()[0])
-            except (psutil.Error, OSError, IndexError):
+            except psutil.Error, OSError, IndexError:
                 pass  # a process ended between the listing and the read
             time.sleep(0.05)
         seconds = time.perf_counter() - start

@@ -52,10 +52,7 @@ class SettingsError(InputError):
     keys: Sequence[tuple[int | str, ...]] = ()
 
 
-SettingsType = TypeVar("SettingsType", bound=Settings)
-
-
-def validate(cls: type[SettingsType], data: Any, path: Path | None = None) -> SettingsType:
+def validate[SettingsType: Settings](cls: type[SettingsType], data: Any, path: Path | None = None) -> SettingsType:
     """Settings from a file's contents, or InputError with every fault. Paths are relative to the file."""
     try:
         return cls.model_validate(data, context={"folder": path.absolute().parent if path else Path.cwd()})

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from pydantic_core import to_jsonable_python
@@ -81,7 +81,7 @@ def _source(cls: type) -> str:
     """The text of the module that defines a class; in a notebook, which has none, the class and all that it uses."""
     try:
         return inspect.getsource(sys.modules[cls.__module__])
-    except (OSError, TypeError, KeyError):
+    except OSError, TypeError, KeyError:
         import cloudpickle
 
         return cloudpickle.dumps(cls).hex()
@@ -408,10 +408,7 @@ class TokenModel(Model, UtteranceStage):
         return True
 
 
-StageType = TypeVar("StageType", bound=type[Stage])
-
-
-def register(cls: StageType) -> StageType:
+def register[StageType: type[Stage]](cls: StageType) -> StageType:
     """Make a stage available to experiment files under its `kind`."""
     if hasattr(cls, "accumulate") and not issubclass(cls, Trained):
         raise InputError(f"{cls.__name__} has accumulate, so it must also subclass Trained.")

@@ -67,7 +67,7 @@ def learnt(training, trials, prior=0.01, systems=("a", "b")):
     """scikit-learn's log-likelihood ratios for the trials."""
     label = training["label"].to_numpy()
     shares = np.where(label, prior / label.mean(), (1 - prior) / (1 - label.mean()))
-    model = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12)
+    model = LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-12)
     model.fit(training.select(systems).to_numpy(), label, sample_weight=shares)
     return model.decision_function(trials.select(systems).to_numpy()) - np.log(prior / (1 - prior))
 

@@ -37,10 +37,10 @@ def chosen(svm, scores, is_target, select="misclassified"):
 def trained(scores, is_target, C=1.0, balanced=True, tolerance=1e-6, cuts=()):
     def reduce(of_block, merge):
         of_block, merge = pickle.loads(pickle.dumps((of_block, merge)))
-        parts = map(slice, [0, *cuts], [*cuts, None])
+        parts = map(slice, [0, *cuts], [*cuts, None], strict=True)
         results = [of_block([own[part] for own in scores], is_target[part], at) for at, part in enumerate(parts)]
         while len(results) > 1:
-            results = [*map(merge, results[::2], results[1::2]), *results[len(results) // 2 * 2 :]]
+            results = [*map(merge, results[::2], results[1::2], strict=False), *results[len(results) // 2 * 2 :]]
         calls.append(1)
         return results[0]
 

@@ -29,7 +29,7 @@ def in_blocks(scores, is_target):
         parts = [slice(start, start + BLOCK) for start in range(0, len(is_target), BLOCK)]
         results = [of_block(scores[:, part], is_target[part], number) for number, part in enumerate(parts)]
         while len(results) > 1:
-            results = [*map(merge, results[::2], results[1::2]), *results[len(results) // 2 * 2 :]]
+            results = [*map(merge, results[::2], results[1::2], strict=False), *results[len(results) // 2 * 2 :]]
         return results[0]
 
     return reduce

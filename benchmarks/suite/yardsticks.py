@@ -119,7 +119,7 @@ def fusion(systems, folds):
     pairs, labels, scores = joined(systems)
     fused = scores.sum(axis=0)
     if folds:
-        regression = LogisticRegression(C=1e9, class_weight="balanced")
+        regression = LogisticRegression(alpha=0, class_weight="balanced")
         fused = cross_val_predict(regression, scores.T, labels, cv=folds, method="decision_function")
     write_scores(pairs, fused)
     for own in (*scores, fused):
@@ -416,6 +416,7 @@ def supervectors(components):
     loaded()
     frames = [peers.mfcc_frames(samples)[: len(samples) // 100].astype(np.float32) for samples in recordings()]
     ubm = GaussianMixture(components, covariance_type="diag", max_iter=10, tol=0, init_params="random_from_data")
+    ubm.set_params(reg_covar=1e-2, random_state=0)  # in float32, a variance can otherwise come out negative
     ubm.fit(np.concatenate(frames[::2]))
     for own in frames:
         ubm.predict_proba(own).T @ own

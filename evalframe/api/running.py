@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -138,7 +138,10 @@ def _fits_in_memory(plan: Plan, where: Cluster) -> bool:
 def _engine(plan: Plan, where: Cluster, root: Location | None, progress: bool) -> Iterator[Engine]:
     is_small = where.kind == "embedded" and not plan.experiment.trained and _lines(plan) <= DIRECT_LINES
     if is_small and not root:
-        with one_thread():
+        # Finding BLAS's libraries can take as long as a small job, so only one that uses them does it.
+        studies = (one.protocol.hard for one in plan.sets)
+        uses_blas = plan.experiment.fusions or any(hard and hard.method == "svm" for hard in studies)
+        with one_thread() if uses_blas else nullcontext():
             yield MemoryEngine(Direct())
         return
     with connect(where, root) as scheduler:

@@ -22,6 +22,8 @@ from distributed import Nanny, Security
 from distributed.comm import connect
 from distributed.system import MEMORY_LIMIT
 
+from evalframe.engine.tls import TidySecurity
+
 LOOPBACK = "127.0.0.1"
 GPU = "evalframe-gpu"  # the resource that the GPU pool's workers have
 RETIRING = "evalframe-retiring"  # where the scheduler notes the jobs that are near their walltime
@@ -119,7 +121,7 @@ async def _serve(duty: Duty, security: Security, folder: str) -> None:
 def main() -> None:
     duty = Duty(**json.loads(sys.argv[1]))
     certificate, key = json.loads(sys.stdin.readline())
-    security = Security(tls_ca_file=certificate, tls_worker_cert=certificate, tls_worker_key=key)
+    security = TidySecurity(tls_ca_file=certificate, tls_worker_cert=certificate, tls_worker_key=key)
     sys.path += [path for path in duty.paths if path not in sys.path]
     status = 0
     try:

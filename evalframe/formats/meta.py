@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
@@ -44,8 +44,6 @@ NAMES = {
 }
 SPEAKER_IN_ID = r"^(?:[a-z]+/)?(id\d{5})[/-]"  # VoxCeleb and CN-Celeb
 UNDESCRIPTIVE = ("id", "utt", "model", "side", "path")
-
-Value = TypeVar("Value")
 
 
 class Table(NamedTuple):
@@ -153,7 +151,7 @@ def is_table(path: Path) -> bool:
         return False
 
 
-def _once(read: Callable[[Path], Value], path: Path) -> Value:
+def _once[Value](read: Callable[[Path], Value], path: Path) -> Value:
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     return _cached(read, path, tuple(file.stat().st_ctime_ns for file in files if file.exists()))
 

@@ -4,11 +4,9 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TypeVar
 
 from evalframe.errors import SharedFault
 
-Value = TypeVar("Value")
 Stamps = Mapping[str, tuple[int, int] | None]  # the size and time of each file, or None if it is missing
 
 
@@ -35,7 +33,7 @@ def require_unchanged(stamps: Stamps) -> None:
             )
 
 
-def from_unchanged(stamps: Stamps, read: Callable[[], Value]) -> Value:
+def from_unchanged[Value](stamps: Stamps, read: Callable[[], Value]) -> Value:
     """A change also takes the place of whatever error it caused."""
     try:
         return read()

@@ -101,7 +101,7 @@ class Figures:
     def act_dcf(self) -> float:
         thresholds = np.array([prior.bayes_threshold for prior in self._priors])
         summary = Summary(self._roc, np.array([self._nontargets.under(thresholds), self._targets.under(thresholds)]))
-        return self._normalized(list(map(Prior.cost, self._priors, *summary.errors())))
+        return self._normalized(list(map(Prior.cost, self._priors, *summary.errors(), strict=True)))
 
     @cached_property
     def cllr(self) -> float:

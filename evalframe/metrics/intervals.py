@@ -88,7 +88,7 @@ def resampled(
     guessing = np.array([[prior.cost_of_guessing] for prior in priors])
     figures["eer"][defined] = roc.eers(definition)
     figures["min_dcf"][defined] = np.mean(list(map(roc.min_costs, priors)) / guessing, axis=0)
-    figures["act_dcf"][defined] = np.mean(list(map(Prior.cost, priors, *rates)) / guessing, axis=0)
+    figures["act_dcf"][defined] = np.mean(list(map(Prior.cost, priors, *rates, strict=True)) / guessing, axis=0)
     return figures
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
 
@@ -28,7 +28,6 @@ from evalframe.scores.normalization import TNorm
 from evalframe.stage import CLASS, Trained
 from evalframe.vectors.file import VectorFiles
 
-Value = TypeVar("Value")
 ListReader = Callable[..., list[TrialSet]]
 SHARED_BY_A_GROUP = (*Lists.model_fields, "audio", "ids", "trial_by")
 
@@ -74,10 +73,10 @@ class _Reader:
         self._allow_commands = allow_commands
         self._read: dict[tuple[Any, ...], Any] = {}
 
-    def _once(self, read: Callable[..., Value], *arguments: Any) -> Value:
+    def _once[Value](self, read: Callable[..., Value], *arguments: Any) -> Value:
         return self._once_for((read, *arguments), partial(read, *arguments))
 
-    def _once_for(self, call: tuple[Any, ...], read: Callable[[], Value]) -> Value:
+    def _once_for[Value](self, call: tuple[Any, ...], read: Callable[[], Value]) -> Value:
         if call not in self._read:
             try:
                 self._read[call] = read()

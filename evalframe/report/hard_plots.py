@@ -36,7 +36,7 @@ def _overlap(hard: Entry) -> Sheet:
         names, numbers = list(map(shortened, systems)), [str(at + 1) for at in range(size)]
         if are_numbered(systems):
             axes.set_xticks(range(size), numbers, fontsize=6.5 if size <= MOST_ANNOTATED else 5)
-            axes.set_yticks(range(size), list(map("{} ({})".format, names, numbers)), fontsize=6.5)
+            axes.set_yticks(range(size), list(map("{} ({})".format, names, numbers, strict=True)), fontsize=6.5)
         else:
             axes.set_xticks(range(size), names, rotation=45, ha="right", rotation_mode="anchor")
             axes.set_yticks(range(size), names)

@@ -31,7 +31,10 @@ def _widths(lines: Sequence[Sequence[str]]) -> list[int]:
 
 
 def _padded(line: Sequence[str], widths: Sequence[int], labels: int) -> list[str]:
-    return [*map(str.ljust, line[:labels], widths), *map(str.rjust, line[labels:], widths[labels:])]
+    return [
+        *map(str.ljust, line[:labels], widths, strict=False),
+        *map(str.rjust, line[labels:], widths[labels:], strict=False),
+    ]
 
 
 def as_text(table: Table) -> str:

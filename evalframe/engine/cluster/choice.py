@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_validator, model_validator
 
@@ -96,9 +96,6 @@ class Pool(Request):
     hosts: tuple[Word, ...] = ()
 
 
-Table = TypeVar("Table", bound=Request)
-
-
 class Cluster(Pool):
     """A `scheduler` is someone else's; the other kinds are started for the run."""
 
@@ -126,7 +123,7 @@ class Cluster(Pool):
         """The bytes that so many workers may use together, as far as the machine has them."""
         return min(self.memory * processes, machine_memory()) if self.memory else machine_memory()
 
-    def completed(self, table: Table) -> Table:
+    def completed[Table: Request](self, table: Table) -> Table:
         """A table such as [gpu], with the top level's request wherever it makes none of its own."""
         inherited = {key: getattr(self, key) for key in Request.model_fields.keys() - table.model_fields_set}
         merged = {"pod": self.pod | table.pod, "container": self.container | table.container}

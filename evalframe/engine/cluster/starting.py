@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 import dask
-from distributed import Client, LocalCluster, Security
+from distributed import Client, LocalCluster
 from distributed.utils import get_ip, get_ip_interface, silence_logging_cmgr
 
 from evalframe.engine.cluster.admission import Requirements
@@ -15,6 +15,7 @@ from evalframe.engine.cluster.fleet import Fleet
 from evalframe.engine.cluster.launchers import launcher_for
 from evalframe.engine.cluster.remote import Distributed
 from evalframe.engine.storage.locations import Location
+from evalframe.engine.tls import TidySecurity
 from evalframe.engine.worker import LOOPBACK, PRIVATE_CLUSTER, scratch_folder
 from evalframe.errors import InputError
 from evalframe.support.machine import machine_memory
@@ -35,7 +36,7 @@ def join(cluster: Cluster, store: Location, stack: ExitStack) -> Distributed:
         "tls_client_cert": cluster.tls_certificate,
         "tls_client_key": cluster.tls_key,
     }
-    security = Security(**{name: str(path) for name, path in files.items() if path})
+    security = TidySecurity(**{name: str(path) for name, path in files.items() if path})
     stack.enter_context(silence_logging_cmgr(logging.CRITICAL))  # a lost scheduler is reported once, and in words
     try:
         client = Client(cluster.address, security=security, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -93,7 +94,7 @@ def start_fleet(cluster: Cluster, store: Location, stack: ExitStack) -> Distribu
 def _start(stack: ExitStack, **options: Any) -> Client:
     stack.enter_context(dask.config.set(PRIVATE_CLUSTER))
     stack.enter_context(silence_logging_cmgr(logging.CRITICAL))  # the cluster's own ends before its last words
-    security = Security.temporary()
+    security = TidySecurity.temporary()
     local = LocalCluster(
         threads_per_worker=1,
         protocol="tls://",

@@ -59,7 +59,9 @@ def measure_part(
 def _entries(engine: Engine, columns: Columns, found: Findings, breakdown: Breakdown, rows: Rows | None) -> list[Facts]:
     entries = [figures_of(condition, found.summaries, found.sums, breakdown.wanted) for condition in found.conditions]
     if rows and (form := breakdown.cost.cavg):
-        return list(map(or_, entries, count_languages(engine, rows, columns.scores, found.conditions, form)))
+        return list(
+            map(or_, entries, count_languages(engine, rows, columns.scores, found.conditions, form), strict=True)
+        )
     return entries
 
 

@@ -82,7 +82,7 @@ class Rows:
         step = max(CELLS_AT_ONCE // (TILE * self.keying.models), 1) * TILE
         starts = range(tests.start, tests.stop + step, step)
         cuts = (test // TILE).searchsorted(np.array(starts, test.dtype) // TILE)
-        for start, here in zip(starts, map(slice, cuts, cuts[1:]), strict=False):
+        for start, here in zip(starts, map(slice, cuts, cuts[1:], strict=False), strict=False):
             met = np.bincount(own := test[here] - start) > 0
             if met.any():
                 yield Sheet(

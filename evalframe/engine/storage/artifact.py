@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import wraps
 from threading import Condition
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -21,7 +21,6 @@ TABLE = "table.zarr"
 VIEW_BYTES = 16  # of each string in Polars, beside its text
 CACHE_BYTES = 384 << 20  # the blocks that a process keeps loaded between tasks
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 _caches: list[tuple[LRUCache, Condition]] = []
 
 
@@ -168,13 +167,15 @@ def _size(arrays: Arrays) -> int:
     return min(sum(array.nbytes for array in arrays.values()), CACHE_BYTES // 2)
 
 
-def cached_per_process(cache: LRUCache, key: Callable[..., Any] = hashkey) -> Callable[[Function], Function]:
+def cached_per_process[Function: Callable[..., Any]](
+    cache: LRUCache, key: Callable[..., Any] = hashkey
+) -> Callable[[Function], Function]:
     """Cache a loader until the run ends. Threads that want the same value wait for one of them to load it."""
     _caches.append((cache, condition := Condition()))
     return cast("Callable[[Function], Function]", cached(cache, key, condition=condition))
 
 
-def last_per_process(load: Function) -> Function:
+def last_per_process[Function: Callable[..., Any]](load: Function) -> Function:
     """Cache one value, which goes before the next is loaded: each may take most of a worker's memory."""
     cache: LRUCache = LRUCache(1)
     _caches.append((cache, condition := Condition()))

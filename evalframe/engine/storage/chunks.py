@@ -104,6 +104,6 @@ def unseal(sealed: bytes | None) -> Any:
     """A sealed file's content, or None if it is missing or damaged."""
     try:
         content = json.loads(sealed or b"")["content"]
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         return None
     return content if seal(content) == sealed else None

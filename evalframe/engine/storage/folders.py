@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import numpy as np
@@ -19,8 +19,6 @@ from evalframe.formats.files import replacing
 BLOCKS, RECORD, ATTEMPT = "blocks", "record.json", "attempt-"
 UNREADABLE = "?"  # stands for the files of a folder that cannot be listed
 
-Item = TypeVar("Item")
-Value = TypeVar("Value")
 Parts = Iterable[Any]  # a file's bytes, in pieces
 Stamp = dict[str, Any]  # a file's `size`, and something that changes whenever it is written
 Describe = Callable[[Mapping[str, Stamp], dict[str, Any]], bytes]  # a block's record, from stamps and further entries
@@ -93,7 +91,7 @@ class Folder(ABC):
     def withdraw(self, block: str) -> None:
         """Undo a commit."""
 
-    def each(self, function: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
+    def each[Item, Value](self, function: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
         """Calls that mostly wait for the files."""
         return list(map(function, items))
 

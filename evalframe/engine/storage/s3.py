@@ -30,10 +30,8 @@ from evalframe.engine.storage.folders import (
     Describe,
     Entry,
     Folder,
-    Item,
     Parts,
     Stamp,
-    Value,
     attempt_name,
     record_name,
 )
@@ -82,7 +80,7 @@ class S3Folder(Folder):
                     return None
                 if not (status == 409 and tries_left):  # another conditional write is under way
                     raise self._refusal(code or str(status)) from None
-            except (exceptions.ResponseStreamingError, exceptions.IncompleteReadError, exceptions.ReadTimeoutError):
+            except exceptions.ResponseStreamingError, exceptions.IncompleteReadError, exceptions.ReadTimeoutError:
                 if not tries_left:
                     raise self._unavailable("the transfer breaks off", ENDPOINT) from None
             except (exceptions.BotoCoreError, ValueError) as error:
@@ -204,7 +202,7 @@ class S3Folder(Folder):
     def withdraw(self, block: str) -> None:
         self.delete(record_name(block))
 
-    def each(self, function: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
+    def each[Item, Value](self, function: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
         if len(items) < 2:
             return super().each(function, items)
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:

@@ -14,7 +14,7 @@ from evalframe.engine.storage.artifact import Artifact
 from evalframe.engine.storage.scratch import Scratch
 from evalframe.engine.storage.store import Block
 from evalframe.engine.work.scheduler import Scheduler
-from evalframe.engine.work.shapes import Engine, Facts, Recipe, Value
+from evalframe.engine.work.shapes import Engine, Facts, Recipe
 from evalframe.stage import Arrays
 
 
@@ -58,7 +58,7 @@ class MemoryEngine(Engine):
     def map(self, *recipes: Recipe, here: bool = False) -> list[Artifact]:
         return [self._artifact(recipe, self.each(recipe.kind, recipe.blocks)) for recipe in recipes]
 
-    def reduce(
+    def reduce[Value](
         self,
         recipe: Recipe,
         parts: Sequence[Callable[[], Value]],

@@ -9,20 +9,19 @@ import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
 from evalframe.engine.storage.scratch import Held, Scratch, Slices
 from evalframe.engine.storage.store import Grid
-from evalframe.engine.work.shapes import Engine, Value
+from evalframe.engine.work.shapes import Engine
 from evalframe.formats.files import Reader
 
-Result = TypeVar("Result")
 CutRun = tuple[Held, np.ndarray]  # a run, and the rising places at which its pieces start and the last ends
 
 
-def condensed(
+def condensed[Result, Value](
     engine: Engine,
     label: str,
     parts: Sequence[Callable[[], Value]],
@@ -72,7 +71,7 @@ class Pieces:
     def slices(self, piece: int) -> Slices:
         runs = self.runs()
         places = self.cuts.read(["places"], slice(piece * len(runs), (piece + 2) * len(runs)))["places"]
-        return list(zip(runs, map(slice, *places.reshape(2, -1).tolist()), strict=True))
+        return list(zip(runs, map(slice, *places.reshape(2, -1).tolist(), strict=True), strict=True))
 
 
 def _set_aside(scratch: Scratch, runs: Sequence[Held]) -> Callable[[], Sequence[Held]]:

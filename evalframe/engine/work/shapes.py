@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from threading import RLock, local
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from cachetools import LRUCache
@@ -35,7 +35,6 @@ UNKNOWN_FOOTPRINT = Footprint()
 
 FACTS = "facts_json"
 
-Value = TypeVar("Value")
 Facts = dict[str, Any]
 
 
@@ -123,7 +122,7 @@ class Engine:
         for folder, recipe in unfinished.items():
             self._finish(folder, recipe)
 
-    def reduce(
+    def reduce[Value](
         self,
         recipe: Recipe,
         parts: Sequence[Callable[[], Value]],
@@ -152,12 +151,14 @@ class Engine:
                 self._finish(folder, recipe)
         return self._finished[folder]
 
-    def each(self, label: str, calls: Sequence[Callable[[], Value]]) -> list[Value]:
+    def each[Value](self, label: str, calls: Sequence[Callable[[], Value]]) -> list[Value]:
         """The small results of calls that keep anything large in a scratch folder. Nothing is stored."""
         tasks = [Task(label, partial(_timed, call)) for call in calls]
         return self._results(label, tasks, tasks)
 
-    def fold(self, label: str, parts: Sequence[Callable[[], Value]], merge: Callable[[Value, Value], Value]) -> Value:
+    def fold[Value](
+        self, label: str, parts: Sequence[Callable[[], Value]], merge: Callable[[Value, Value], Value]
+    ) -> Value:
         """Like `reduce`, for a value that is not stored."""
         leaves, root = _tree(label, parts, merge)
         return self._results(label, leaves, [root])[0]
@@ -243,7 +244,7 @@ class Engine:
         finally:
             self._booking.owner = ""
 
-    def repairing(self, work: Callable[[], Value]) -> Value:
+    def repairing[Value](self, work: Callable[[], Value]) -> Value:
         """Do `work`, and again whenever it meets damage. All that is intact is reused."""
         repairs: Counter[str] = Counter()
         while True:
@@ -311,14 +312,16 @@ def working_state(stage: object, state: Artifact) -> dict[str, Any]:
     return trained_state(state)
 
 
-def _timed(function: Callable[..., Value], *inputs: tuple[Any, float]) -> tuple[Value, float]:
+def _timed[Value](function: Callable[..., Value], *inputs: tuple[Any, float]) -> tuple[Value, float]:
     """A result, and the processor time that it and its inputs took."""
     start = thread_seconds()
     result = function(*(value for value, _ in inputs))
     return result, thread_seconds() - start + sum(seconds for _, seconds in inputs)
 
 
-def _tree(label: str, parts: Sequence[Callable[[], Value]], merge: Callable[..., Value]) -> tuple[list[Task], Task]:
+def _tree[Value](
+    label: str, parts: Sequence[Callable[[], Value]], merge: Callable[..., Value]
+) -> tuple[list[Task], Task]:
     leaves = level = [Task(label, partial(_timed, part)) for part in parts]
     while len(level) > 1:
         pairs = zip(level[::2], level[1::2], strict=False)
